@@ -1,0 +1,3 @@
+//! The `spoke` binary.
+
+fn main() {}

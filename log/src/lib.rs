@@ -1,0 +1,1 @@
+//! The log that joins the stages, on Kafka and on SQLite.

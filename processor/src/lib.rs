@@ -1,0 +1,1 @@
+//! Flags archives and merges, adds before images and runs continuous SQL.

@@ -1,0 +1,1 @@
+//! Rows, schemas, change events, their Avro and JSON forms, and topic names.

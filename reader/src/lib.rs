@@ -1,0 +1,1 @@
+//! Reads HubSpot and warehouse models into the raw topic.

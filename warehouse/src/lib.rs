@@ -1,0 +1,1 @@
+//! Connections and SQL dialects, shared by models and targets.

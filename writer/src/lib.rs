@@ -1,0 +1,1 @@
+//! Delivers streams to warehouses, HTTP endpoints and HubSpot.
