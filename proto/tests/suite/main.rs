@@ -1,0 +1,5 @@
+mod arbitrary;
+mod codecs;
+mod raw;
+mod schemas;
+mod values;
