@@ -30,7 +30,7 @@ pub enum Origin {
 pub enum Entry {
     /// The columns of this stream's rows from here on. It comes before the first of them, and the processor keeps it.
     Layout(Schema),
-    /// The stream's first load is complete, so queries over it may start.
+    /// The stream's load is complete, so queries over it may start.
     Loaded { stream: String },
     /// The whole row, as it is now.
     Put { stream: String, row: Row, origin: Origin },
@@ -42,6 +42,9 @@ pub enum Entry {
     Erase { stream: String, id: String },
     /// HubSpot's clock. Queries take the later of this and the local one as now.
     Clock { now_ms: i64 },
+    /// Every row of the stream follows, and then `Loaded`: a first load or a resync, never one that resumes. Rows that
+    /// the processor holds and that do not come again are removed, or for an object, read again by id.
+    Loading { stream: String },
 }
 
 /// The messages of one commit, encoded as entries arrive.
