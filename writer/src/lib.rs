@@ -1,1 +1,3 @@
 //! Delivers streams to warehouses, HTTP endpoints and HubSpot.
+
+pub mod sync;
