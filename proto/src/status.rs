@@ -88,6 +88,8 @@ pub struct SourceStatus {
     /// By the local clock.
     pub last_poll_ms: Option<i64>,
     pub unparsed: u64,
+    /// Rows now in `rejects`.
+    pub rejected: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
