@@ -79,6 +79,11 @@ impl Topics {
         self.state("status")
     }
 
+    /// [`BudgetStatus`](crate::status::BudgetStatus) by instance, for the current day.
+    pub fn spending(&self) -> TopicSpec {
+        self.state("spending")
+    }
+
     /// A stage's state. Compaction is forced within the time promised for erasure.
     pub fn state(&self, stage: &str) -> TopicSpec {
         let cleanup = Cleanup::Compact { min_lag: Duration::ZERO, max_lag: days(7), tombstones: days(14) };

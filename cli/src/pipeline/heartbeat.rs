@@ -1,0 +1,100 @@
+//! Publishes this process's status, on a thread of its own so that a busy or blocked stage never looks dead.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use spoke_log::{Board, Log, Record};
+use spoke_proto::status::Heartbeat;
+use spoke_proto::time::now_ms;
+use spoke_proto::{Result, Topics, stored};
+
+use super::instance;
+use super::roster::{BEAT, Member, Roster};
+use super::spending::Spending;
+
+/// How long a process that is gone stays in `spoke status` once others do its work.
+const FORGET_AFTER: Duration = Duration::from_secs(60);
+/// An unreachable log must not keep the process from exiting.
+const LAST_BEAT_WAIT: Duration = Duration::from_secs(5);
+/// How soon the outcome of a command is told.
+const GLANCE: Duration = Duration::from_millis(250);
+
+/// Beats until dropped, then says that the process has stopped.
+pub struct Pulse {
+    stop: Option<Sender<()>>,
+    stopped: Receiver<()>,
+}
+
+pub struct Heart {
+    pub log: Arc<dyn Log>,
+    pub topics: Topics,
+    pub board: Board,
+    pub stages: Vec<String>,
+    pub roster: Roster,
+    pub spending: Option<Spending>,
+}
+
+impl Heart {
+    /// `alone` says that no other process of the pipeline can be running.
+    pub fn start(mut self, alone: bool) -> Result<Pulse> {
+        let mut beat = Heartbeat {
+            instance: instance().to_owned(),
+            stages: self.stages.clone(),
+            started_ms: now_ms(),
+            ..Heartbeat::default()
+        };
+        self.publish(&mut beat, alone)?;
+        let (stop, stopping) = mpsc::channel::<()>();
+        let (running, stopped) = mpsc::channel::<()>();
+        std::thread::spawn(move || {
+            let _running = running;
+            let mut last = Instant::now();
+            while !beat.stopped {
+                beat.stopped = stopping.recv_timeout(GLANCE) == Err(RecvTimeoutError::Disconnected);
+                let news = self.board.update(|status| status.commands != beat.status.commands);
+                if beat.stopped || news || last.elapsed() >= BEAT {
+                    last = Instant::now();
+                    match self.beat(&mut beat) {
+                        Ok(()) => self.board.healed("heartbeat"),
+                        Err(error) => self.board.problem("heartbeat", &error),
+                    }
+                }
+            }
+        });
+        Ok(Pulse { stop: Some(stop), stopped })
+    }
+
+    fn beat(&mut self, beat: &mut Heartbeat) -> Result<()> {
+        let exchanged = self.spending.as_mut().map_or(Ok(()), Spending::exchange);
+        self.publish(beat, false)?;
+        if !beat.stopped && self.roster.listen().is_err() {
+            self.roster = Roster::open(self.log.as_ref(), &self.topics)?;
+        }
+        exchanged
+    }
+
+    fn publish(&self, beat: &mut Heartbeat, alone: bool) -> Result<()> {
+        (beat.at_ms, beat.status) = (now_ms(), self.board.snapshot());
+        let topic = self.topics.status().name;
+        // One that is wrongly forgotten is back with its next beat.
+        let replaced = |member: &&Member| {
+            let same_work = member.beat.stages.iter().any(|stage| self.stages.contains(stage));
+            let gone = alone || member.beat.stopped || self.roster.silence(member) > FORGET_AFTER;
+            same_work && gone && member.beat.instance != instance()
+        };
+        let forget = |member: &Member| Record::new(topic.as_str(), member.beat.instance.as_str(), None);
+        let mut records: Vec<_> = self.roster.members().into_iter().filter(replaced).map(forget).collect();
+        records.push(Record::new(topic.as_str(), instance(), Some(stored::to_json(beat))));
+        self.log.append(&records)
+    }
+}
+
+impl Drop for Pulse {
+    fn drop(&mut self) {
+        self.stop = None;
+        if self.stopped.recv_timeout(LAST_BEAT_WAIT) == Err(RecvTimeoutError::Timeout) {
+            tracing::warn!("could not tell the log that this process has stopped");
+        }
+    }
+}

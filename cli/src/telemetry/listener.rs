@@ -1,0 +1,53 @@
+//! The process's HTTP listener: metrics and probes.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use axum::Router;
+use axum::http::{StatusCode, header};
+use axum::routing::get;
+use spoke_log::Board;
+use spoke_proto::time::now_ms;
+use spoke_proto::{Error, Result};
+use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use super::metrics;
+
+/// What the probes answer from.
+#[derive(Clone)]
+pub struct Health {
+    pub board: Board,
+    /// The log was reached and the stages are running.
+    pub started: Arc<AtomicBool>,
+    pub stop: CancellationToken,
+}
+
+/// Liveness looks at nothing outside the process: a restart mends no outage of HubSpot, Kafka or a target.
+pub fn probes(Health { board, started, stop }: Health) -> Router {
+    let metrics = async move || {
+        let text = metrics::exposition(&board.snapshot(), now_ms());
+        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
+    };
+    let ready = async move || match (stop.is_cancelled(), started.load(Ordering::Relaxed)) {
+        (true, _) => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
+        (false, false) => (StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
+        (false, true) => (StatusCode::OK, "ready\n"),
+    };
+    Router::new().route("/metrics", get(metrics)).route("/healthz", get(async || "alive\n")).route("/readyz", get(ready))
+}
+
+/// Serves [`probes`], with whatever pages were merged into them, until the process ends. Returns the bound address.
+pub fn serve(runtime: &Handle, address: SocketAddr, routes: Router) -> Result<SocketAddr> {
+    let failed = |cause| {
+        Error::failed(format!("could not listen on {address}"))
+            .detail(cause)
+            .hint("Choose a free port with --listen, such as --listen 127.0.0.1:9465.")
+    };
+    let listener = runtime.block_on(TcpListener::bind(address)).map_err(failed)?;
+    let bound = listener.local_addr().map_err(failed)?;
+    runtime.spawn(axum::serve(listener, routes).into_future());
+    Ok(bound)
+}
