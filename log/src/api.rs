@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use spoke_proto::{Result, TopicSpec};
@@ -15,10 +16,15 @@ pub trait Log: Send + Sync {
     /// Empty if the topic does not exist.
     fn extents(&self, topic: &str) -> Result<Vec<Extent>>;
 
+    /// Differs once the topic has been deleted and created again, when its offsets mean something else. Whoever keeps
+    /// positions outside the log keeps this beside them. `None` if the topic does not exist.
+    fn topic_id(&self, topic: &str) -> Result<Option<String>>;
+
     /// Fences the stage's previous instance, then loads its state.
     fn open_stage(&self, stage: &str) -> Result<Box<dyn Stage>>;
 
     /// The stage's committed state, for a command that looks on. Fences nobody and creates nothing.
+    /// It is a snapshot, and holds disk space until dropped.
     fn peek_state(&self, stage: &str) -> Result<Box<dyn State>>;
 
     /// Reads committed messages of exactly these partitions, from these positions.
@@ -29,6 +35,9 @@ pub trait Log: Send + Sync {
 
     /// Shares the topics' partitions with the group's other members, until dropped.
     fn join(&self, group: &str, topics: &[String]) -> Result<Box<dyn Membership>>;
+
+    /// A temporary log with the same topics, offsets and state, removed when dropped. Nothing done to it shows here.
+    fn scratch_copy(&self) -> Result<Arc<dyn Log>>;
 }
 
 /// Is shown keys and values in key order. It may read the state again.

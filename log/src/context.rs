@@ -1,15 +1,16 @@
 //! What the binary hands to each stage.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use spoke_proto::codec::EventFormat;
 use spoke_proto::status::Status;
-use spoke_proto::{Error, Topics};
+use spoke_proto::{Error, Result, Topics};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Log, SchemaStore};
+use crate::embedded::EmbeddedLog;
+use crate::{Log, SchemaStore, TopicSchemas, private_dir};
 
 #[derive(Clone)]
 pub struct StageContext {
@@ -33,6 +34,35 @@ pub struct StageContext {
     pub sweep: bool,
     /// `--dry-run`: the log is a scratch copy, and nothing may be sent to a target or to HubSpot.
     pub dry_run: bool,
+}
+
+impl StageContext {
+    /// A pipeline called `hubspot` on an embedded log in `dir`, with its fixed topics made and every flag off.
+    pub fn embedded(dir: impl AsRef<Path>) -> Result<Self> {
+        let dir = dir.as_ref();
+        Self::on(Arc::new(EmbeddedLog::open(dir.join(".spoke"))?), Topics::new("hubspot"), dir)
+    }
+
+    /// The same on any log, writing Avro with its schemas in a topic.
+    pub fn on(log: Arc<dyn Log>, topics: Topics, dir: &Path) -> Result<Self> {
+        log.ensure_topics(&[topics.raw(), topics.commands(), topics.catalog(), topics.status()])?;
+        let cache_dir = dir.join(".spoke/cache");
+        private_dir(&cache_dir)?;
+        Ok(Self {
+            schemas: Arc::new(TopicSchemas::new(log.clone(), &topics)),
+            log,
+            topics,
+            format: EventFormat::Avro,
+            board: Board::default(),
+            base_dir: dir.to_owned(),
+            cache_dir,
+            stop: CancellationToken::new(),
+            drain: CancellationToken::new(),
+            once: false,
+            sweep: false,
+            dry_run: false,
+        })
+    }
 }
 
 /// The process's [`Status`], which its stages keep current.
