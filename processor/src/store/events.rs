@@ -1,0 +1,191 @@
+//! Changing a row, and the event that says so.
+
+use serde::{Deserialize, Serialize};
+use spoke_log::{Headers, Record};
+use spoke_proto::raw::Origin;
+use spoke_proto::schema::{VERSION, object};
+use spoke_proto::{Event, Op, Reason, Result, Row, Schema, StreamKind, Value, time};
+
+use super::{Store, declared, keys, register};
+
+/// A committed or pending change, as queries see it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub stream: String,
+    pub key: String,
+    pub before: Option<Row>,
+    pub after: Option<Row>,
+    pub cause: Cause,
+    pub version: i64,
+    pub source_ms: i64,
+}
+
+/// An event's `op` and `reason`, in a form that can be stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cause {
+    pub op: String,
+    pub reason: Option<String>,
+    /// It tells of the past, not of something that just happened.
+    pub history: bool,
+}
+
+impl Cause {
+    pub fn is_erasure(&self) -> bool {
+        self.reason.as_deref() == Some(Reason::Erased.name())
+    }
+}
+
+impl Store {
+    /// Makes `row`, at the public schema's positions, the row of its key. Emits nothing if it already is.
+    pub fn put(&mut self, name: &str, mut row: Row, origin: Origin) -> Result<()> {
+        let stream = declared(&mut self.streams, name)?;
+        let key = stream.schema().key_of(&row);
+        if let Some(reload) = stream.progress.reload {
+            self.pending.write(keys::seen(name, &key), &reload);
+        }
+        let before: Option<Row> = self.pending.read(&keys::row(name, &key))?;
+        if stream.schema().kind == StreamKind::Object {
+            keep_merge_flags(&mut row, before.as_ref());
+        }
+        let (op, reason) = classify(stream.schema(), before.as_ref(), &row, origin);
+        self.change(name, key, before, Some(row), op, reason)
+    }
+
+    /// Replaces a row that is held, for a reason that the processor found itself.
+    pub fn update(&mut self, name: &str, key: &str, before: Row, after: Row, reason: Reason) -> Result<()> {
+        self.change(name, key.to_owned(), Some(before), Some(after), Op::Update, Some(reason))
+    }
+
+    /// Deletes the row of this key, if there is one.
+    pub fn remove(&mut self, name: &str, key: &str, reason: Option<Reason>) -> Result<()> {
+        let Some(before) = self.row(name, key)? else { return Ok(()) };
+        if self.progress(name)?.reload.is_some() {
+            self.pending.delete(keys::seen(name, key));
+        }
+        self.change(name, key.to_owned(), Some(before), None, Op::Delete, reason)
+    }
+
+    /// Sends a row that is held to a topic that has lost it, under the version that it has.
+    pub fn resend(&mut self, name: &str, key: &str, row: Row) -> Result<()> {
+        let (version, now) = (row.version(), time::now_ms());
+        let event = Event {
+            op: Op::Read,
+            before: None,
+            after: Some(row),
+            changed: Vec::new(),
+            reason: None,
+            version,
+            source_ms: now,
+            ts_ms: now,
+        };
+        self.publish(name, key, &event)
+    }
+
+    /// Writes a row, and the indexes over it, to the state alone.
+    pub fn hold(&mut self, name: &str, key: &str, before: Option<&Row>, after: Option<&Row>) -> Result<()> {
+        let stream = declared(&mut self.streams, name)?;
+        match after {
+            Some(row) => self.pending.write(keys::row(name, key), row),
+            None => self.pending.delete(keys::row(name, key)),
+        }
+        let rows = &mut stream.progress.rows;
+        *rows = (*rows + u64::from(after.is_some())).saturating_sub(before.is_some().into());
+
+        let [old, new] = [before, after].map(|row| stream.source_of(row?));
+        if old != new {
+            old.inspect(|(object, id)| self.pending.delete(keys::made(object, id, name, key)));
+            new.inspect(|(object, id)| self.pending.write(keys::made(object, id, name, key), &(name, key)));
+        }
+        let is_object = stream.schema().kind == StreamKind::Object;
+        let [old, new] = [before, after].map(|row| row.filter(|_| is_object)?.text(object::MERGED_INTO));
+        if old != new {
+            old.inspect(|survivor| self.pending.delete(keys::merged(name, survivor, key)));
+            new.inspect(|survivor| self.pending.write(keys::merged(name, survivor, key), key));
+        }
+        Ok(())
+    }
+
+    fn change(
+        &mut self,
+        name: &str,
+        key: String,
+        before: Option<Row>,
+        mut after: Option<Row>,
+        op: Op,
+        reason: Option<Reason>,
+    ) -> Result<()> {
+        let changed = after.as_ref().zip(before.as_ref()).map(|(after, before)| after.changed_from(before));
+        if changed.as_ref().is_some_and(Vec::is_empty) {
+            return Ok(());
+        }
+        let ts_ms = time::now_ms();
+        let version = (self.clocks.version + 1).max(ts_ms * 1000);
+        self.clocks.version = version;
+        if let Some(row) = &mut after {
+            row.set(VERSION, Value::Integer(version));
+        }
+        self.hold(name, &key, before.as_ref(), after.as_ref())?;
+
+        let stream = declared(&mut self.streams, name)?;
+        let (watched, is_object) = (stream.watched, stream.schema().kind == StreamKind::Object);
+        let own_time = after.as_ref().filter(|_| is_object).and_then(|row| time_of_change(row, reason));
+        let source_ms = own_time.unwrap_or(self.message_ms);
+        let event =
+            Event { op, before, after, changed: changed.unwrap_or_default(), reason, version, source_ms, ts_ms };
+        self.publish(name, &key, &event)?;
+        if watched {
+            let reason = reason.map(|reason| reason.name().to_owned());
+            let cause = Cause { op: op.code().to_owned(), reason, history: event.is_history() };
+            let Event { before, after, .. } = event;
+            self.changes.push(Change { stream: name.to_owned(), key, before, after, cause, version, source_ms });
+        }
+        Ok(())
+    }
+
+    fn publish(&mut self, name: &str, key: &str, event: &Event) -> Result<()> {
+        let stream = declared(&mut self.streams, name)?;
+        register(&self.ctx, stream)?;
+        let value = stream.codec.encode(self.ctx.format, event);
+        stream.events[event.op as usize] += 1;
+        let mut send = |value, version| {
+            let headers = Headers { trace: self.trace.clone(), version };
+            self.pending.send(Record { topic: stream.topic.clone(), key: key.into(), value, headers });
+        };
+        send(Some(value), None);
+        if event.op == Op::Delete {
+            send(None, Some(event.version));
+        }
+        Ok(())
+    }
+}
+
+/// A merge cannot be undone, and only the processor knows of it, so no later read takes the flags off.
+fn keep_merge_flags(row: &mut Row, before: Option<&Row>) {
+    let survivor = before.and_then(|before| before.text(object::MERGED_INTO));
+    row.set(object::ARCHIVED, Value::Bool(row.flag(object::ARCHIVED)));
+    row.set(object::MERGED, Value::Bool(survivor.is_some()));
+    row.set(object::MERGED_INTO, survivor.unwrap_or_default());
+}
+
+fn classify(schema: &Schema, before: Option<&Row>, after: &Row, origin: Origin) -> (Op, Option<Reason>) {
+    let archived = |row: &Row| schema.kind == StreamKind::Object && row.flag(object::ARCHIVED);
+    match (before.map(archived), archived(after), origin) {
+        (None, _, Origin::Load | Origin::Backfill) => (Op::Read, None),
+        (None, is_archived, _) => (Op::Create, is_archived.then_some(Reason::Archived)),
+        (Some(false), true, _) => (Op::Update, Some(Reason::Archived)),
+        (Some(true), false, _) => (Op::Update, Some(Reason::Restored)),
+        (_, _, Origin::Load | Origin::Backfill) => (Op::Update, Some(Reason::Backfilled)),
+        (_, _, Origin::Recalculation) => (Op::Update, Some(Reason::Recalculated)),
+        (_, _, Origin::Change) => (Op::Update, None),
+    }
+}
+
+/// When a record says that the change happened, for the changes that move one of its times.
+fn time_of_change(row: &Row, reason: Option<Reason>) -> Option<i64> {
+    let column = match reason {
+        None | Some(Reason::Restored) => object::UPDATED_AT,
+        Some(Reason::Archived) => object::ARCHIVED_AT,
+        Some(_) => return None,
+    };
+    if let Value::Time(ms) = row.get(column)? { Some(*ms) } else { None }
+}
