@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use jiff::tz::TimeZone;
-use jiff::{Timestamp, Zoned};
+use jiff::{Timestamp, ZonedDateTime};
 use spoke_proto::Error;
 use spoke_proto::status::BudgetStatus;
 use spoke_proto::time::DAY_MS;
@@ -141,9 +141,13 @@ impl Budget {
     pub fn pace(&mut self, scheduler: &'static str, demand: Demand, now_ms: i64) -> Pace {
         self.roll(now_ms);
         self.demands.insert(scheduler, demand);
-        // A twentieth is not planned, for the calls that no scheduler foresees.
-        let left = self.share_left().min(self.account_left()) as f64 * 0.95;
-        self.demands.values().copied().sum::<Demand>().pace(left / self.days_left(now_ms))
+        let left = self.share_left().min(self.account_left()) as f64;
+        // The first fifth is spent freely, since a run may end long before the day does. A twentieth of the rest is
+        // not planned, for the calls that no scheduler foresees.
+        if left > self.allowed() as f64 * 0.8 {
+            return Pace::FULL;
+        }
+        self.demands.values().copied().sum::<Demand>().pace(left * 0.95 / self.days_left(now_ms))
     }
 
     pub fn status(&mut self, now_ms: i64) -> BudgetStatus {
@@ -204,14 +208,15 @@ impl Budget {
     }
 }
 
-fn zoned(ms: i64, zone: &TimeZone) -> Zoned {
-    Timestamp::from_millisecond(ms).unwrap_or_default().to_zoned(zone.clone())
+fn zoned(ms: i64, zone: &TimeZone) -> ZonedDateTime {
+    Timestamp::from_millisecond(ms).unwrap_or_default().to_zoned_datetime(zone.clone())
 }
 
 /// The date, and its span, which is not always 24 hours.
 fn day_at(now_ms: i64, zone: &TimeZone) -> (String, Range<i64>) {
     let date = zoned(now_ms, zone).date();
-    let start = |date: jiff::civil::Date| date.to_zoned(zone.clone()).ok().map(|at| at.timestamp().as_millisecond());
+    let start =
+        |date: jiff::civil::Date| date.to_zoned_datetime(zone.clone()).ok().map(|at| at.timestamp().as_millisecond());
     let end = date.tomorrow().ok().and_then(start);
     (date.to_string(), start(date).unwrap_or(now_ms)..end.unwrap_or(now_ms + DAY_MS))
 }
@@ -290,7 +295,9 @@ mod tests {
     fn schedulers_share_what_is_left_of_the_day() {
         let noon = at("02T12:00");
         let mut budget = in_new_york(Some(1000), noon);
-        let sweeps = Demand { sweeps: 1900.0, ..Demand::default() };
+        assert_eq!(budget.pace("objects", Demand { busy: 1e6, ..Demand::default() }, noon), Pace::FULL);
+        (0..500).for_each(|_| budget.charge(Purpose::Load, LaneKind::General));
+        let sweeps = Demand { sweeps: 950.0, ..Demand::default() };
         assert_eq!(budget.pace("objects", sweeps, noon).sweeps, 1.0);
         assert_eq!(budget.pace("listings", sweeps, noon).sweeps, 2.0);
     }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use attempt::Setback;
 use backon::{BackoffBuilder, ExponentialBuilder};
+use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use spoke_proto::status::BudgetStatus;
@@ -162,6 +163,11 @@ impl Client {
     /// HubSpot's clock, or a second or two behind it. Before the first reply, the local one.
     pub fn now_ms(&self) -> i64 {
         self.0.clock.now_ms()
+    }
+
+    /// The account's time zone. UTC until the account is known.
+    pub fn zone(&self) -> TimeZone {
+        self.0.account.get().map_or(TimeZone::UTC, Account::zone)
     }
 
     /// Sleeps until HubSpot's clock shows `ms`, as far as replies to other calls tell.

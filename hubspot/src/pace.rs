@@ -24,15 +24,19 @@ pub struct Pace {
     pub busy: f64,
 }
 
+impl Pace {
+    pub const FULL: Self = Self { sweeps: 1.0, quiet: 1.0, busy: 1.0 };
+}
+
 impl Demand {
     /// The calls in a day of something that takes `calls` each time.
     pub fn daily(calls: f64, every: Duration) -> f64 {
         calls * 86_400.0 / every.as_secs_f64().max(0.001)
     }
 
-    /// Sweeps slow first, then quiet polls, then busy ones. Each keeps a little, so that the copy still converges.
+    /// Sweeps slow first, to an eighth, then quiet polls, then busy ones. Each keeps a part, so that the copy converges.
     pub fn pace(self, calls_a_day: f64) -> Pace {
-        let least_sweeps = self.sweeps.min(calls_a_day * 0.1);
+        let least_sweeps = (self.sweeps / 8.0).min(calls_a_day * 0.2);
         let least_quiet = self.quiet.min(calls_a_day * 0.2);
         let busy = self.busy.min(calls_a_day - least_sweeps - least_quiet);
         let quiet = self.quiet.min(calls_a_day - least_sweeps - busy);
@@ -61,8 +65,8 @@ mod tests {
         let demand = Demand { sweeps: 30_000.0, quiet: 50_000.0, busy: 10_000.0 };
         assert_eq!(demand.pace(90_000.0), Pace { sweeps: 1.0, quiet: 1.0, busy: 1.0 });
         assert_eq!(demand.pace(75_000.0), Pace { sweeps: 2.0, quiet: 1.0, busy: 1.0 });
-        assert_eq!(demand.pace(25_000.0), Pace { sweeps: 12.0, quiet: 4.0, busy: 1.0 });
-        assert_eq!(demand.pace(10_000.0), Pace { sweeps: 30.0, quiet: 25.0, busy: 10.0 / 7.0 });
+        assert_eq!(demand.pace(26_250.0), Pace { sweeps: 8.0, quiet: 4.0, busy: 1.0 });
+        assert_eq!(demand.pace(10_000.0), Pace { sweeps: 15.0, quiet: 25.0, busy: 10.0 / 6.0 });
         assert_eq!(demand.pace(0.0), Pace { sweeps: SLOWEST, quiet: SLOWEST, busy: SLOWEST });
     }
 }

@@ -49,6 +49,8 @@ pub struct Page<T> {
 pub struct Search<'a> {
     /// All must hold. Six at most.
     pub filters: &'a [Filter],
+    /// If there are any, a record that meets all of these matches too.
+    pub or_filters: &'a [Filter],
     pub descending: bool,
     /// 0 asks for the total alone.
     pub limit: usize,
@@ -90,6 +92,10 @@ impl Filter {
     /// Both ends are included.
     pub fn between(property: &str, low: impl ToString, high: impl ToString) -> Self {
         Self { high_value: Some(high.to_string()), ..Self::new(property, "BETWEEN", low) }
+    }
+
+    pub fn unset(property: &str) -> Self {
+        Self { value: None, ..Self::new(property, "NOT_HAS_PROPERTY", "") }
     }
 
     /// HubSpot wants text in lower case here.
@@ -151,7 +157,8 @@ impl Client {
         search: &Search<'_>,
         keep: impl Fn(&Record) -> T,
     ) -> Result<Hits<T>> {
-        let groups = Vec::from_iter((!search.filters.is_empty()).then(|| json!({ "filters": search.filters })));
+        let groups = [search.filters, search.or_filters].into_iter().filter(|filters| !filters.is_empty());
+        let groups: Vec<_> = groups.map(|filters| json!({ "filters": filters })).collect();
         let direction = if search.descending { "DESCENDING" } else { "ASCENDING" };
         let request = Request::post(paths::SEARCH, &[object.path()]).json(&json!({
             "filterGroups": groups,

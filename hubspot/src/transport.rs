@@ -137,8 +137,12 @@ impl Body {
         parse(if text.is_empty() { "null" } else { &text }).map_err(|cause| {
             // serde's own text would quote the value.
             let fault = if cause.is_data() { "has an unexpected shape" } else { "is cut off or is not JSON" };
-            Error::transient(format!("HubSpot's reply {fault}"))
-                .detail(format!("at line {} column {} of {} bytes", cause.line(), cause.column(), bytes.len()))
+            Error::transient(format!("HubSpot's reply {fault}")).detail(format!(
+                "at line {} column {} of {} bytes",
+                cause.line(),
+                cause.column(),
+                bytes.len()
+            ))
         })
     }
 

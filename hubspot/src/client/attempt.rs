@@ -20,7 +20,10 @@ const RATE_LIMIT_PAUSE: Duration = Duration::from_secs(1);
 /// Why a try gave no outcome. After all but `Final`, the call is safe to make again.
 pub(super) enum Setback {
     Final(Error),
-    Passing { error: Error, at_least: Duration },
+    Passing {
+        error: Error,
+        at_least: Duration,
+    },
     /// The token was refused, and there is a new one.
     Renewed(Error),
     Spent(Spent),
@@ -136,7 +139,7 @@ impl Shared {
             Err(Setback::Passing { error, at_least })
         };
         match status {
-            300..400 => Err(Setback::Final(
+            300..=399 => Err(Setback::Final(
                 Error::failed(format!("{request} was redirected, and Spoke sends its token to base_url only"))
                     .hint("Set hubspot.base_url to the API's own address."),
             )),

@@ -51,7 +51,11 @@ fn load(scene: &Scene) -> Run {
             server.push_back(ms);
         }
         for flight in flights.iter_mut().filter(|flight| flight.arrives_ms == ms && flight.counted) {
-            if server.len() < LIMIT { server.push_back(ms) } else { run.refused += 1 }
+            if server.len() < LIMIT {
+                server.push_back(ms)
+            } else {
+                run.refused += 1
+            }
             flight.used = server.len();
         }
         for flight in flights.extract_if(.., |flight| flight.answered_ms == ms) {
