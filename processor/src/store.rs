@@ -116,7 +116,12 @@ impl Store {
             Some(stream) => stream.lay_out(&self.ctx.topics, layout),
             None => {
                 crate::mend::refuse_foreign_topic(&self.ctx, &layout)?;
-                let entry = CatalogEntry { schema: layout.clone(), avro_versions: Vec::new(), loaded: false };
+                let entry = CatalogEntry {
+                    schema: layout.clone(),
+                    avro_versions: Vec::new(),
+                    loaded: false,
+                    absent: Vec::new(),
+                };
                 self.adopt(entry, Some(layout))?;
             }
         }

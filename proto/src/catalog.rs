@@ -12,6 +12,8 @@ pub struct CatalogEntry {
     pub avro_versions: Vec<AvroVersion>,
     /// The first load is complete.
     pub loaded: bool,
+    /// The sources of the columns that the producer no longer has. They stay in the schema, and are null.
+    pub absent: Vec<String>,
 }
 
 /// Columns are only appended, so a count says which of them an older schema had.

@@ -58,6 +58,9 @@ pub struct Stream {
 impl Stream {
     pub(super) fn new(topics: &Topics, mut definition: Definition, progress: Progress) -> Self {
         let projection = definition.layout.as_ref().map(|layout| definition.entry.schema.evolve(layout));
+        if let Some(layout) = &definition.layout {
+            definition.entry.absent = definition.entry.schema.absent_from(layout);
+        }
         let schema = &definition.entry.schema;
         Self {
             topic: topics.public(schema).name.into(),

@@ -51,6 +51,13 @@ impl Schema {
         Projection { positions, in_order, other_types }
     }
 
+    /// The source columns that this public schema has and the layout lacks.
+    pub fn absent_from(&self, layout: &Schema) -> Vec<String> {
+        let present: HashSet<&str> = layout.columns.iter().map(|column| column.name.as_str()).collect();
+        let sources = self.columns.iter().filter(|column| column.retypes.is_none()).map(Column::source);
+        sources.filter(|name| !present.contains(name)).map(str::to_owned).collect()
+    }
+
     fn append(&mut self, column: &Column, taken: &mut HashSet<String>) -> usize {
         let mut name = column.name.clone();
         while !taken.insert(name.clone()) {

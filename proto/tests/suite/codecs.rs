@@ -17,7 +17,10 @@ fn codec(history: &[&Schema]) -> Codec {
         columns: schema.columns.len(),
     };
     let schema = history[history.len() - 1].clone();
-    Codec::new("crm", CatalogEntry { schema, avro_versions: history.iter().map(version).collect(), loaded: true })
+    Codec::new(
+        "crm",
+        CatalogEntry { schema, avro_versions: history.iter().map(version).collect(), loaded: true, absent: Vec::new() },
+    )
 }
 
 fn parsed(schema: &Schema) -> apache_avro::Schema {

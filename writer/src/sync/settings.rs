@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use spoke_hubspot::AllowedHours;
 use spoke_proto::settings::{Interval, enabled};
 use spoke_proto::{Error, Result, time};
 
@@ -57,6 +58,8 @@ pub struct SyncSettings {
     /// How long changes that may be held must have stopped arriving before they are counted and sent.
     #[serde(default = "default_settle")]
     pub settle: Interval,
+    /// Write only in these hours of the account's time zone, such as `"22:00-06:00"`.
+    pub hours: Option<AllowedHours>,
     /// For events: the column with the time at which each happened. The default is when its row arrived.
     pub occurred_at: Option<String>,
     /// Required for events. Of the rows present at the first run, send none (`"skip"`), `"all"`, or those from a
@@ -171,7 +174,7 @@ impl FieldSettings {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Write {
     /// Whenever the row's value changes. Null clears the property.
@@ -196,7 +199,7 @@ pub struct AssociationSettings {
     pub label: Option<NameOrId>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnRemoved {
     /// Leave HubSpot untouched and list the row in `rejects`.
@@ -210,7 +213,7 @@ pub enum OnRemoved {
     Erase,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnMissing {
     /// List the row in `rejects`.
