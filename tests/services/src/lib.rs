@@ -1,1 +1,12 @@
-//! Starts the real services that tests need, on loopback.
+//! Starts the real services that tests need, on loopback. A service that cannot start panics and says why.
+
+#[cfg(feature = "docker")]
+pub mod docker;
+pub mod install;
+pub mod kafka;
+mod proxy;
+pub mod registry;
+mod server;
+
+pub use proxy::Proxy;
+pub use server::{Server, free_port, output, unique_name};
