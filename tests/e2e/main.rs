@@ -1,0 +1,1 @@
+//! One binary for all end-to-end tests, since each costs a link.
