@@ -2,6 +2,7 @@
 
 mod pipeline;
 mod process;
+pub mod receiver;
 pub mod topics;
 pub mod truth;
 

@@ -1,6 +1,7 @@
 //! Delivers streams to warehouses, HTTP endpoints and HubSpot.
 
 pub mod follow;
+pub mod http;
 mod rejects;
 mod retry;
 mod settings;
@@ -22,6 +23,20 @@ pub struct Outcome {
     pub set_aside: u64,
 }
 
+enum Target {
+    Tables(Box<table::Target>),
+    Http(Box<http::Target>),
+}
+
+impl Target {
+    fn new(name: &str, settings: &TargetSettings, base_dir: &Path) -> Result<Self> {
+        Ok(match settings.is_http() {
+            true => Self::Http(Box::new(http::Target::new(name, settings, base_dir)?)),
+            false => Self::Tables(Box::new(table::Target::new(name, settings, base_dir)?)),
+        })
+    }
+}
+
 /// Runs each target on a thread of its own, until `ctx` stops or has drained. Blocks.
 ///
 /// A target that gives up ends the others too, except in a `run --once`, where they finish first.
@@ -30,18 +45,21 @@ pub fn run(ctx: StageContext, targets: BTreeMap<String, TargetSettings>) -> Resu
     let rejected = || ctx.board.update(|status| status.targets.values().map(|target| target.rejected).sum::<u64>());
     let before = rejected();
     let enabled = targets.iter().filter(|(_, settings)| settings.enabled);
-    let targets = enabled.map(|(name, settings)| table::Target::new(name, settings, &ctx.base_dir));
+    let targets = enabled.map(|(name, settings)| Ok((name, Target::new(name, settings, &ctx.base_dir)?)));
     let targets = targets.collect::<Result<Vec<_>>>()?;
     std::thread::scope(|scope| {
         let mut threads = Vec::new();
-        for target in &targets {
+        for (name, target) in &targets {
             let work = move || {
                 let ends_the_others = (!ctx.once).then(|| ctx.stop.clone().drop_guard());
-                table::run(ctx, target)?;
+                match target {
+                    Target::Tables(target) => table::run(ctx, target)?,
+                    Target::Http(target) => target.run(ctx)?,
+                }
                 ends_the_others.map(tokio_util::sync::DropGuard::disarm);
                 Ok(())
             };
-            let thread = std::thread::Builder::new().name(format!("target-{}", target.name)).spawn_scoped(scope, work);
+            let thread = std::thread::Builder::new().name(format!("target-{name}")).spawn_scoped(scope, work);
             threads.push(thread.or_failed("could not start a thread").inspect_err(|_| ctx.stop.cancel())?);
         }
         let joined = threads
@@ -72,6 +90,13 @@ pub fn check_target(
     base_dir: &Path,
     streams: &[Schema],
 ) -> Result<TargetCheck> {
-    table::check(pipeline, &table::Target::new(name, settings, base_dir)?, streams)
-        .map_err(|error| error.during(format!("target \"{name}\" is not ready")))
+    match Target::new(name, settings, base_dir)? {
+        Target::Tables(target) => table::check(pipeline, &target, streams)
+            .map_err(|error| error.during(format!("target \"{name}\" is not ready"))),
+        Target::Http(target) => Ok(TargetCheck {
+            streams: streams.iter().filter(|schema| target.takes(schema)).map(|schema| schema.stream.clone()).collect(),
+            address: target.address,
+            server: "HTTP, not called".to_owned(),
+        }),
+    }
 }

@@ -60,10 +60,15 @@ pub fn keep_trying<T>(
         {
             return Err(error);
         }
-        let until = Instant::now() + delay(health.failures);
-        while !ctx.stop.is_cancelled() && Instant::now() < until {
-            std::thread::sleep(NAP);
-        }
+        pause(ctx, delay(health.failures));
     }
     Ok(None)
+}
+
+/// Sleeps, unless the stage stops.
+pub fn pause(ctx: &StageContext, length: Duration) {
+    let until = Instant::now() + length;
+    while !ctx.stop.is_cancelled() && Instant::now() < until {
+        std::thread::sleep(NAP);
+    }
 }

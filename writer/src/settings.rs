@@ -5,7 +5,9 @@ use serde::Deserialize;
 use spoke_proto::names::{is_wildcard, matches_any};
 use spoke_proto::settings::{Interval, enabled};
 use spoke_proto::{Schema, StreamKind};
-use spoke_warehouse::ConnectionSettings;
+use spoke_warehouse::{ConnectionSettings, System};
+
+use crate::http::HttpSettings;
 
 /// A place that streams are delivered to.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -34,6 +36,8 @@ pub struct TargetSettings {
     /// How long to collect changes before writing them. By default, a second for ClickHouse and no time for SQLite
     /// and PostgreSQL.
     pub batch_interval: Option<Interval>,
+    #[serde(flatten)]
+    pub http: HttpSettings,
 }
 
 fn every_stream() -> Vec<String> {
@@ -52,7 +56,13 @@ impl TargetSettings {
             prefix: String::new(),
             history: false,
             batch_interval: None,
+            http: HttpSettings::default(),
         }
+    }
+
+    /// Whether changes are posted, not kept in tables.
+    pub fn is_http(&self) -> bool {
+        self.connection.endpoint("".as_ref()).is_ok_and(|endpoint| endpoint.system == System::Http)
     }
 
     /// Whether the stream is delivered here.
