@@ -26,7 +26,8 @@ impl Account {
         named.or_else(fixed).unwrap_or(TimeZone::UTC)
     }
 
-    pub(crate) fn must_be(&self, expected: &str) -> Result<()> {
+    /// Refuses any account but the one that the settings or the stored state belong to.
+    pub fn must_be(&self, expected: &str) -> Result<()> {
         if self.id == expected.trim() {
             return Ok(());
         }
