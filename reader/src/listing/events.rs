@@ -76,7 +76,9 @@ impl ListingJob<'_> {
         while !pages.is_done() {
             let rows = match self.next_page(outbox, &mut pages) {
                 // The cursor is from before a restart, and has expired.
-                Err(error) if error.is(ErrorKind::Refused) && pages.calls == 1 && pages.cursor.take().is_some() => continue,
+                Err(error) if error.is(ErrorKind::Refused) && pages.calls == 1 && pages.cursor.take().is_some() => {
+                    continue;
+                }
                 page => page?.unwrap_or_default(),
             };
             self.declare(outbox);

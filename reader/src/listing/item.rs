@@ -97,8 +97,6 @@ fn text(value: &RawValue, ty: ColumnType) -> Option<Cow<'_, str>> {
 mod tests {
     use spoke_proto::codec::write_json_row;
 
-    use super::*;
-
     fn rows(name: &str, parent: &str, body: &str) -> serde_json::Result<Vec<String>> {
         let listing = super::super::find(name).unwrap();
         let (rows, _) = listing.shape(parent).page(body)?;

@@ -88,7 +88,7 @@ impl<'a> ListingJob<'a> {
         if !std::mem::replace(&mut self.declared, true) {
             outbox.send(&Entry::Layout(self.stream.layout.clone()));
         }
-        let all_will_come = self.progress.last.as_ref().is_none_or(|last| !last.incomplete);
+        let all_will_come = !self.progress.last.iter().chain(&self.progress.current).any(|round| round.incomplete);
         if !self.progress.loaded && all_will_come && !std::mem::replace(&mut self.round().announced, true) {
             outbox.send(&Entry::Loading { stream: self.stream().to_owned() });
             self.save(outbox);

@@ -52,7 +52,8 @@ impl<'a> Pages<'a> {
         }
         let (request, shape) = (self.request(), self.shape);
         self.calls += 1;
-        let (rows, cursor) = self.client.call_with(self.purpose, &request, |body| shape.page(body)).await?.into_result()?;
+        let (rows, cursor) =
+            self.client.call_with(self.purpose, &request, |body| shape.page(body)).await?.into_result()?;
         if cursor.is_some() && cursor == self.cursor {
             return Err(Error::transient(format!("{request} gave the same page again")));
         }
@@ -64,7 +65,8 @@ impl<'a> Pages<'a> {
     fn request(&self) -> Request {
         let (feed, arguments) = (self.shape.feed, Vec::from_iter(self.parent.path.as_deref()));
         let get = Request::get(feed.endpoint, &arguments);
-        let paged = |name, size| self.cursor.iter().fold(get.clone().query("limit", size), |get, at| get.query(name, at));
+        let paged =
+            |name, size| self.cursor.iter().fold(get.clone().query("limit", size), |get, at| get.query(name, at));
         let request = match feed.paging {
             Paging::None => get.clone(),
             Paging::Cursor(size) => paged("after", size),
@@ -97,7 +99,8 @@ impl Listing {
             Parents::None => (vec![root], 0),
             Parents::Objects | Parents::ObjectsWithPipelines => {
                 let all = if objects.is_empty() { client.object_types().await? } else { objects.to_vec() };
-                let wanted = all.iter().filter(|object| object.has_pipelines || matches!(self.parents, Parents::Objects));
+                let wanted =
+                    all.iter().filter(|object| object.has_pipelines || matches!(self.parents, Parents::Objects));
                 let parent = |object: &ObjectType| Parent {
                     name: object.name.clone(),
                     path: Some(object.path().to_owned()),
