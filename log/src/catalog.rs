@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rusqlite::{Connection, params};
+use rusqlite::params;
 use spoke_proto::catalog::CatalogEntry;
 use spoke_proto::codec::{Codec, DecodeError};
 use spoke_proto::names::did_you_mean;
-use spoke_proto::{Context, Error, Event, Result, Row, Topics, stored};
+use spoke_proto::{Error, Event, Result, Row, Topics, stored};
 
-use crate::database::OnDatabase;
+use crate::database::{self, OnDatabase};
 use crate::{Consumer, Headers, Log, Message, Partition, read};
 
 /// What a message of a public topic says about its key.
@@ -108,10 +108,9 @@ impl Catalog {
     /// They pass through a temporary file, so memory stays flat. All fit the codec that [`Self::get`] gives afterwards.
     pub fn current_rows(&mut self, stream: &str, mut visit: impl FnMut(&str, Row) -> Result<()>) -> Result<()> {
         let topic: Arc<str> = self.topics.prefixed(stream).into();
-        let db = &Connection::open("").or_failed("could not make a temporary file")?;
+        let db = &database::temporary()?;
         db.execute_batch(
-            "pragma page_size = 16384; pragma journal_mode = off;
-             create table latest (key blob primary key, part integer, position integer, value blob); begin",
+            "create table latest (key blob primary key, part integer, position integer, value blob); begin",
         )
         .on(db)?;
         let mut keep = db.prepare("replace into latest values (?, ?, ?, ?)").on(db)?;

@@ -4,12 +4,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode};
-use spoke_proto::{Error, Result};
+use spoke_proto::{Context, Error, Result};
 
 use crate::private_file;
 
 /// How long to wait for another process's transaction.
-pub const LOCK_WAIT: Duration = Duration::from_secs(60);
+const LOCK_WAIT: Duration = Duration::from_secs(60);
 
 pub fn open(path: &Path, cache_kib: u32) -> Result<Connection> {
     // Closing any handle on a file drops the process's SQLite locks on it, so open one only to create the file.
@@ -21,6 +21,20 @@ pub fn open(path: &Path, cache_kib: u32) -> Result<Connection> {
     db.busy_timeout(LOCK_WAIT).on(&db)?;
     db.execute_batch(&format!("pragma cache_size = -{cache_kib}; pragma secure_delete = on")).on(&db)?;
     Ok(db)
+}
+
+/// A file with no name, which is gone once closed. A failed transaction leaves it useless.
+pub fn temporary() -> Result<Connection> {
+    let db = Connection::open("").or_failed("could not make a temporary file")?;
+    db.execute_batch("pragma page_size = 16384; pragma journal_mode = off").on(&db)?;
+    Ok(db)
+}
+
+/// Old images of wiped pages stay in the write-ahead log until then. A long reader puts it off to the next time.
+pub fn empty_write_ahead_log(db: &Connection) -> Result<()> {
+    db.busy_timeout(Duration::from_millis(100)).on(db)?;
+    let emptied = db.execute_batch("pragma wal_checkpoint(truncate)");
+    db.busy_timeout(LOCK_WAIT).and(emptied).on(db)
 }
 
 pub trait OnDatabase<T> {

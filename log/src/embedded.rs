@@ -2,6 +2,7 @@
 
 mod cleaner;
 mod consumer;
+mod import;
 mod membership;
 mod stage;
 mod topics;
@@ -21,6 +22,8 @@ use crate::database::{self, OnDatabase};
 use crate::{
     Consumer, Extent, Log, Membership, Positions, Record, Stage, State, private_dir, private_file, rules, state,
 };
+
+pub(crate) use import::Import;
 
 const FILE: &str = "log.db";
 const FORMAT: u32 = 1;

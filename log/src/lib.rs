@@ -9,6 +9,7 @@ mod crash;
 mod database;
 pub mod embedded;
 mod files;
+pub mod kafka;
 mod message;
 pub mod read;
 mod rules;

@@ -72,6 +72,11 @@ pub struct Message {
 }
 
 impl Message {
+    /// Roughly what it takes in memory, for bounding batches.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.key.len() + self.value.as_ref().map_or(0, Vec::len)
+    }
+
     /// Where it is, for an error.
     pub fn place(&self) -> String {
         format!("{} offset {}", self.partition, self.offset)

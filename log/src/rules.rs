@@ -8,8 +8,6 @@ use crate::{Commit, Partition, Record};
 pub const MAX_MESSAGE_BYTES: usize = 10 << 20;
 /// A poll returns once it holds this much.
 pub(crate) const POLL_BYTES: usize = 2 << 20;
-/// What a message takes in memory beside its key and value.
-pub(crate) const MESSAGE_OVERHEAD: usize = 128;
 
 pub(crate) fn check_name(name: &str) -> Result<()> {
     if (1..=249).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {

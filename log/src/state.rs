@@ -74,7 +74,8 @@ impl SqliteState {
         Ok(positions)
     }
 
-    fn scan_all(&self, from: &[u8], to: &[u8], visit: &mut Visitor) -> Result<()> {
+    /// Also shows the keys that are the log's own.
+    pub fn scan_all(&self, from: &[u8], to: &[u8], visit: &mut Visitor) -> Result<()> {
         let db = &self.db;
         let range = "select key, value from state where stage = ? and key >= ? and key < ? order by key";
         let mut select = db.prepare_cached(range).on(db)?;

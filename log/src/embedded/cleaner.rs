@@ -3,15 +3,13 @@
 //! Writes keep no index of keys. The cleaner follows behind them, over messages that are old enough to compact,
 //! notes each key's latest in `cleaned`, and deletes the one that it replaces.
 
-use std::time::Duration;
-
 use rusqlite::{Connection, OptionalExtension, params};
 use spoke_proto::Result;
 
 use super::EmbeddedLog;
 use super::topics::{self, StoredPartition};
 use crate::Partition;
-use crate::database::{LOCK_WAIT, OnDatabase};
+use crate::database::{OnDatabase, empty_write_ahead_log};
 
 pub const TABLES: &str = "
     create table cleaned (
@@ -95,11 +93,4 @@ fn compact(db: &Connection, part: i64, aged: &[Aged], tombstone_ms: i64) -> rusq
         note.execute(params![part, message.key, message.id, expires_ms])?;
     }
     Ok(())
-}
-
-/// Old images of wiped pages stay in the write-ahead log until then. A long reader puts it off to the next round.
-fn empty_write_ahead_log(db: &Connection) -> Result<()> {
-    db.busy_timeout(Duration::from_millis(100)).on(db)?;
-    let emptied = db.execute_batch("pragma wal_checkpoint(truncate)");
-    db.busy_timeout(LOCK_WAIT).and(emptied).on(db)
 }

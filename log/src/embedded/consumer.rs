@@ -9,7 +9,7 @@ use spoke_proto::Result;
 use super::EmbeddedLog;
 use super::topics::{self, StoredPartition};
 use crate::database::OnDatabase;
-use crate::rules::{MESSAGE_OVERHEAD, POLL_BYTES, out_of_range};
+use crate::rules::{POLL_BYTES, out_of_range};
 use crate::{Consumer, Headers, Message, Positions};
 
 /// Writes of this process wake a consumer at once. It looks for those of other processes this often.
@@ -85,7 +85,7 @@ impl Batch {
         for message in rows.on(db)? {
             let message = message.on(db)?;
             let next = message.offset + 1;
-            self.bytes += MESSAGE_OVERHEAD + message.key.len() + message.value.as_ref().map_or(0, Vec::len);
+            self.bytes += message.size();
             self.messages.push(message);
             if self.bytes >= POLL_BYTES {
                 return Ok(next);

@@ -89,6 +89,9 @@ macro_rules! on_both_logs {
         mod on_embedded {
             $(#[test] fn $test() { super::$test(&crate::embedded::fixture()) })*
         }
+        mod on_kafka {
+            $(#[test] fn $test() { super::$test(&crate::kafka::fixture()) })*
+        }
     };
 }
 

@@ -1,2 +1,3 @@
 mod both;
 mod embedded;
+mod kafka;

@@ -1,0 +1,208 @@
+//! Stages on Kafka: a transactional producer, a compacted state topic and its cache.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerGroupMetadata};
+use rdkafka::error::KafkaError;
+use rdkafka::producer::Producer;
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use spoke_proto::{Context, Error, ErrorKind, Result, stored, time};
+
+use super::cache::{self, MARK, Source};
+use super::cluster::Cluster;
+use super::producer::Sender;
+use super::roll::{self, Rolls};
+use super::{admin, errors, gone};
+use crate::state::{Committer, OpenStage, SqliteState, StoredPosition};
+use crate::{Commit, Stage, State, crash_point, database, rules};
+
+/// Sending and then ending a transaction give up within its 60 s. A broker that times it out answers as if a newer
+/// instance had started, and an outage must not look like that.
+const TIMEOUTS: [(&str, &str); 2] = [("transaction.timeout.ms", "60000"), ("message.timeout.ms", "30000")];
+const STEP_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a commit waits for the cluster before it begins.
+const OUTAGE: Duration = Duration::from_secs(30);
+const WIPE_EVERY: Duration = Duration::from_secs(60);
+
+struct Transactions {
+    cluster: Arc<Cluster>,
+    name: String,
+    state_topic: String,
+    sender: Sender,
+    /// Of every topic that this instance has touched.
+    topic_ids: HashMap<String, String>,
+    rolls: Rolls,
+    group: Option<ConsumerGroupMetadata>,
+    /// After a commit of unknown outcome the cache may be behind, so no other may follow.
+    broken: Option<Error>,
+    wiped: Instant,
+    _cache_lock: Option<File>,
+}
+
+/// The state topic must exist.
+pub fn open(cluster: &Arc<Cluster>, cache_dir: &Path, name: &str) -> Result<Box<dyn Stage>> {
+    let (state_topic, id) = (cluster.topics.state(name).name, cluster.topics.prefixed(name));
+    let mut sender = Sender::new(cluster, &[TIMEOUTS[0], TIMEOUTS[1], ("transactional.id", &id)])?;
+    sender.introduce(&state_topic);
+    // Fence first. That also ends the previous instance's open transaction, so the end taken next is final.
+    let fenced = sender.producer.init_transactions(OUTAGE);
+    fenced.map_err(|error| errors::from_kafka(&format!("could not start transactions as {id}"), &error))?;
+    let source = source(cluster, &state_topic)?.ok_or_else(|| gone(&state_topic))?;
+    let (db, lock) = cache::open(cache_dir, &source)?;
+    cache::catch_up(cluster, &db, &source)?;
+    let state = cache::into_state(cluster, db)?;
+    let committer = Transactions {
+        cluster: cluster.clone(),
+        name: name.to_owned(),
+        topic_ids: HashMap::from([(state_topic.clone(), source.id)]),
+        state_topic,
+        sender,
+        rolls: Rolls::load(&state, admin::segment_ms(cluster))?,
+        group: None,
+        broken: None,
+        wiped: Instant::now(),
+        _cache_lock: lock,
+    };
+    Ok(Box::new(OpenStage { state, committer }))
+}
+
+pub fn peek(cluster: &Arc<Cluster>, name: &str) -> Result<Box<dyn State>> {
+    let source = source(cluster, &cluster.topics.state(name).name)?;
+    let db = cache::temporary(source.as_ref())?;
+    source.map_or(Ok(()), |source| cache::catch_up(cluster, &db, &source))?;
+    Ok(Box::new(cache::into_state(cluster, db)?))
+}
+
+fn source(cluster: &Cluster, topic: &str) -> Result<Option<Source>> {
+    let found = cluster.description(topic)?.zip(cluster.extents(topic)?.into_iter().next());
+    Ok(found.map(|(description, extent)| Source { id: description.id, extent }))
+}
+
+impl Committer for Transactions {
+    fn commit(&mut self, state: &SqliteState, mut commit: Commit) -> Result<()> {
+        if let Some(error) = &self.broken {
+            return Err(error.clone());
+        }
+        self.check_topics(&commit)?;
+        for (partition, &offset) in &commit.positions {
+            let topic_id = self.topic_ids.get(&*partition.topic).cloned();
+            commit.state.extend([StoredPosition { partition: partition.clone(), offset, topic_id }.entry()]);
+        }
+        let outcome = self.roll(&mut commit).and_then(|()| self.transact(&commit));
+        let outcome = outcome.map_err(|error| self.abandon(error)).and_then(|mark_offset| {
+            crash_point("log.after_commit_before_cache");
+            // The commit marker takes the offset after the mark.
+            self.update_cache(state, &commit, mark_offset + 2)
+        });
+        self.broken = outcome.clone().err().filter(|error| !error.is(ErrorKind::Refused));
+        outcome
+    }
+}
+
+impl Transactions {
+    /// Kafka would let a producer go on writing to a topic that was deleted and made again, and so leave half a state.
+    fn check_topics(&mut self, commit: &Commit) -> Result<()> {
+        let mut written = Vec::from_iter(commit.records.iter().map(|record| &*record.topic));
+        written.dedup();
+        written.push(&self.state_topic);
+        let read = commit.positions.keys().map(|partition| &*partition.topic);
+        let found = self.cluster.describe(written.iter().copied().chain(read), OUTAGE)?;
+        if let Some(topic) = written.iter().find(|topic| !found.contains_key(**topic)) {
+            return Err(gone(topic));
+        }
+        for (topic, now) in found {
+            if *self.topic_ids.entry(topic.clone()).or_insert_with(|| now.id.clone()) != now.id {
+                return Err(gone(&topic));
+            }
+        }
+        Ok(())
+    }
+
+    fn roll(&mut self, commit: &mut Commit) -> Result<()> {
+        let failed = |error: KafkaError| errors::from_kafka("could not close the topics' segments", &error);
+        let now_ms = time::now_ms();
+        let due = self.rolls.due(now_ms);
+        if !due.is_empty() {
+            self.sender.producer.begin_transaction().map_err(failed)?;
+            for (topic, found) in self.cluster.describe(due.iter().map(String::as_str), OUTAGE)? {
+                (0..found.partitions).try_for_each(|index| self.sender.send_tombstone(&topic, index, roll::KEY))?;
+            }
+            self.sender.deliver()?;
+            self.sender.producer.abort_transaction(STEP_TIMEOUT).map_err(failed)?;
+        }
+        self.rolls.note(due, commit, now_ms);
+        Ok(())
+    }
+
+    /// Returns the offset of the mark.
+    fn transact(&mut self, commit: &Commit) -> Result<i64> {
+        let failed = |error: KafkaError| errors::from_kafka("could not commit to Kafka", &error);
+        self.sender.producer.begin_transaction().map_err(failed)?;
+        commit.records.iter().try_for_each(|record| self.sender.send_record(record))?;
+        for (key, value) in &commit.state {
+            self.sender.send_state(&self.state_topic, key, value.as_deref(), false)?;
+        }
+        // So even an empty commit writes something, and learns whether it has been fenced.
+        self.sender.send_state(&self.state_topic, MARK, Some(&stored::to_bytes(&())), true)?;
+        let mark_offset = self.sender.deliver()?;
+        self.show_lag(commit)?;
+        crash_point("log.after_send_before_commit");
+        self.sender.producer.commit_transaction(STEP_TIMEOUT).map_err(failed)?;
+        Ok(mark_offset)
+    }
+
+    /// Group offsets are only for lag tools. They expire, so the positions that count are in the state.
+    fn show_lag(&mut self, commit: &Commit) -> Result<()> {
+        let failed = |error: KafkaError| errors::from_kafka("could not commit the group's offsets", &error);
+        let (commands, mut offsets) = (self.cluster.topics.commands().name, TopicPartitionList::new());
+        for (partition, &offset) in &commit.positions {
+            if *partition.topic != commands && offset >= 0 && self.topic_ids.contains_key(&*partition.topic) {
+                offsets
+                    .add_partition_offset(&partition.topic, partition.index, Offset::Offset(offset))
+                    .map_err(failed)?;
+            }
+        }
+        if offsets.count() == 0 {
+            return Ok(());
+        }
+        if self.group.is_none() {
+            // The crate gives a group's name this form only through a consumer. This one has no brokers.
+            let mut config = ClientConfig::new();
+            config.set("group.id", self.cluster.topics.prefixed(&self.name)).set_log_level(RDKafkaLogLevel::Emerg);
+            self.group = config.create::<BaseConsumer>().or_failed("could not name the group")?.group_metadata();
+        }
+        let send = |group| self.sender.producer.send_offsets_to_transaction(&offsets, group, STEP_TIMEOUT);
+        self.group.as_ref().map_or(Ok(()), send).map_err(failed)
+    }
+
+    /// Aborts, so that consumers need not wait for the timeout. The answer also tells whether the cause was fencing.
+    fn abandon(&self, error: Error) -> Error {
+        self.sender.discard();
+        let aborted = self.sender.producer.abort_transaction(STEP_TIMEOUT / 4);
+        let abort_error = aborted.err().map(|cause| errors::from_kafka("could not abort", &cause));
+        let fatal =
+            self.sender.producer.client().fatal_error().map(|(code, reason)| errors::from_code("", code, reason));
+        if [Some(&error), abort_error.as_ref(), fatal.as_ref()].into_iter().flatten().any(|e| e.is(ErrorKind::Fenced)) {
+            return rules::fenced(&self.name);
+        }
+        match abort_error {
+            Some(_) if error.is(ErrorKind::Refused) => Error { kind: ErrorKind::Transient, ..error },
+            _ => error,
+        }
+    }
+
+    fn update_cache(&mut self, state: &SqliteState, commit: &Commit, next_offset: i64) -> Result<()> {
+        let mut updated = cache::apply(&state.db, &commit.state, next_offset, true);
+        if self.wiped.elapsed() >= WIPE_EVERY {
+            self.wiped = Instant::now();
+            updated = updated.and_then(|()| database::empty_write_ahead_log(&state.db));
+        }
+        // Kafka has the commit, so opening the stage again mends this.
+        updated.map_err(|error| Error { kind: ErrorKind::Transient, ..error })
+    }
+}
