@@ -99,9 +99,9 @@ async fn serve(State(account): State<Account>, parts: Parts, body: Bytes) -> Res
     let arrived = Instant::now();
     let header = |name: HeaderName| parts.headers.get(name).and_then(|value| value.to_str().ok());
     let mut call = Call::new(&parts, body.clone());
-    if call.path == "/" {
-        // A client may look here for the `Date` header. That is not an API call.
-        return respond(Reply::empty(200), account.now(), false, false);
+    let control = api::control::answer(&mut account.lock(), parts.method.as_str(), &call);
+    if let Some(reply) = control {
+        return respond(reply, account.now(), false, false);
     }
     let endpoint = call.route.endpoint;
     let (object, plan) = {

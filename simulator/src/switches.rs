@@ -91,6 +91,8 @@ switches! {
     upsert_conflict_fails_batch,
     /// An upsert keyed on email is all or nothing, trace ids or not.
     email_upsert_all_or_nothing,
+    /// A batch update with a bad value is all or nothing, trace ids or not.
+    update_all_or_nothing,
     /// Companies can be upserted on `domain`.
     upsert_on_domain,
     /// An existing property can be made unique.

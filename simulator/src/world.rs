@@ -6,15 +6,18 @@ use std::io;
 use jiff::tz::TimeZone;
 
 use crate::auth::Auth;
-use crate::crm::Crm;
+use crate::crm::{Crm, Object};
 use crate::dice::Dice;
 use crate::faults::Faults;
+use crate::listings::{Listing, Listings};
 use crate::quota::Quota;
+use crate::refusal::{Refusal, Result};
 use crate::{Calls, Config, Request};
 
 pub(crate) struct World {
     pub config: Config,
     pub crm: Crm,
+    pub listings: Listings,
     pub auth: Auth,
     pub quota: Quota,
     pub faults: Faults,
@@ -27,8 +30,10 @@ pub(crate) struct World {
 impl World {
     pub fn new(config: Config) -> io::Result<Self> {
         let zone = TimeZone::get(&config.time_zone).map_err(io::Error::other)?;
+        let crm = Crm::new(&config);
         Ok(Self {
-            crm: Crm::new(&config),
+            listings: Listings::new(config.seed, config.marketing, &crm.tables[0], crm.now),
+            crm,
             auth: Auth::new(config.token.clone()),
             quota: Quota::new(config.limits, zone),
             faults: Faults::new(config.seed),
@@ -43,6 +48,14 @@ impl World {
     pub fn settle(&mut self) {
         self.crm.settle();
         self.quota.start_day(self.crm.now);
+    }
+
+    /// The object whose records a list holds.
+    pub fn object_of_list(&self, list: &str) -> Result<Object> {
+        let type_id = self.listings.get(Listing::Lists, list)?["objectTypeId"].as_str().unwrap_or_default();
+        let object = self.crm.object_in_path(type_id).ok().filter(|&object| self.crm.tables[object].subscribed);
+        let inactive = || Refusal::invalid(format!("The object type {type_id} is not active"));
+        object.ok_or_else(|| inactive().with("subCategory", "ListError.INVALID_OBJECT_TYPE_FOR_LIST"))
     }
 
     pub fn log(&mut self, request: Request) {

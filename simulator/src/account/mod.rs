@@ -1,6 +1,7 @@
 //! The handle through which a test changes and inspects the account without a call.
 
 mod conditions;
+mod listings;
 mod records;
 
 use std::sync::Arc;
@@ -43,7 +44,7 @@ impl Account {
     }
 
     #[track_caller]
-    fn with<T>(&self, object: &str, act: impl FnOnce(&mut Crm, Object) -> Result<T>) -> T {
+    pub(crate) fn with<T>(&self, object: &str, act: impl FnOnce(&mut Crm, Object) -> Result<T>) -> T {
         let crm = &mut self.lock().crm;
         or_panic(crm.object(object).and_then(|object| act(crm, object)))
     }

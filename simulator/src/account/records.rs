@@ -2,7 +2,8 @@
 //! test can plant any text.
 
 use super::{Account, or_panic};
-use crate::refusal::{Refusal, Result};
+use crate::crm::{Crm, Object};
+use crate::refusal::Result;
 use crate::world::World;
 use crate::{Kind, Link, MergeMode, Property, Record, State};
 
@@ -204,10 +205,7 @@ impl Account {
     /// A record in whatever state.
     #[track_caller]
     pub fn record(&self, object: &str, id: u64) -> Record {
-        self.with(object, |crm, object| {
-            let table = &crm.tables[object];
-            table.row(id).map(|row| table.record(&row)).ok_or_else(|| Refusal::not_found(format!("No record {id}")))
-        })
+        self.with(object, |crm, object| crm.tables[object].true_record(id))
     }
 
     /// The first live record that holds a value.
@@ -249,7 +247,7 @@ impl Account {
 
     fn chunks<T, F>(&self, object: &str, read: F) -> impl Iterator<Item = T> + use<T, F>
     where
-        F: Fn(&crate::crm::Crm, crate::crm::Object, &[u64]) -> Result<Vec<T>>,
+        F: Fn(&Crm, Object, &[u64]) -> Result<Vec<T>>,
     {
         let (account, object, mut from) = (self.clone(), object.to_owned(), 0);
         let next_chunk = move || {

@@ -3,7 +3,10 @@
 mod account;
 mod associations;
 mod call;
+pub(crate) mod control;
+mod events;
 mod filter;
+mod lists;
 mod oauth;
 mod properties;
 mod read;
@@ -11,6 +14,9 @@ mod render;
 mod reply;
 mod routes;
 mod search;
+mod streams;
+mod validate;
+mod write;
 
 pub(crate) use call::Call;
 pub(crate) use reply::Reply;

@@ -2,7 +2,7 @@
 
 use url::form_urlencoded;
 
-use super::{Call, Reply, account, associations, oauth, properties, read, search};
+use super::{Call, Reply, account, associations, events, lists, oauth, properties, read, search, streams, write};
 use crate::Endpoint::{self, *};
 use crate::refusal::Result;
 use crate::world::World;
@@ -25,6 +25,15 @@ const RESOURCES: &[Resource] = &[
             ("POST /@/batch/read", BatchRead, read::batch),
             ("GET /@/*", Get, read::one),
             ("GET /@/*/associations/*", AssociationRead, associations::of_one),
+            ("POST /@", Create, write::create),
+            ("PATCH /@/*", Update, write::update),
+            ("DELETE /@/*", Archive, write::archive),
+            ("POST /@/batch/create", Create, write::batch),
+            ("POST /@/batch/update", Update, write::batch),
+            ("POST /@/batch/upsert", Upsert, write::batch),
+            ("POST /@/batch/archive", Archive, write::archive_batch),
+            ("POST /@/merge", Merge, write::merge),
+            ("POST /@/gdpr-delete", Erase, write::erase),
         ],
     },
     Resource {
@@ -70,6 +79,74 @@ const RESOURCES: &[Resource] = &[
             ("POST ", Token, oauth::token),
             ("POST /introspect", Introspect, oauth::introspect),
             ("POST /revoke", Revoke, oauth::revoke),
+        ],
+    },
+    Resource {
+        prefixes: &["/crm/owners/2026-09", "/crm/v3/owners"],
+        operations: &[("GET ", Owners, streams::owners), ("GET /*", Owners, streams::owner)],
+    },
+    Resource {
+        prefixes: &["/crm/pipelines/2026-09", "/crm/v3/pipelines"],
+        operations: &[("GET /@", Pipelines, streams::pipelines)],
+    },
+    Resource {
+        prefixes: &["/crm/lists/2026-09", "/crm/v3/lists"],
+        operations: &[
+            ("POST /search", Lists, lists::search),
+            ("GET /*", Lists, lists::one),
+            ("GET /object-type-id/*/name/*", Lists, lists::by_name),
+            ("POST ", ListCreate, lists::create),
+            ("GET /*/memberships", Memberships, lists::members),
+            ("GET /*/memberships/join-order", Memberships, lists::members_by_join),
+            ("PUT /*/memberships/add", MembershipWrite, lists::add),
+            ("PUT /*/memberships/remove", MembershipWrite, lists::remove),
+            ("PUT /*/memberships/add-and-remove", MembershipWrite, lists::add_and_remove),
+            ("DELETE /*/memberships", MembershipWrite, lists::empty),
+        ],
+    },
+    Resource {
+        prefixes: &["/events/custom/2026-09", "/events/2026-03", "/events/v3"],
+        operations: &[
+            ("GET /event-definitions", EventDefinitions, events::definitions),
+            ("GET /event-definitions/*", EventDefinitions, events::definition),
+            ("POST /event-definitions", EventDefinitions, events::define),
+            ("POST /send", CustomEvents, events::send),
+            ("POST /send/batch", CustomEvents, events::send_batch),
+        ],
+    },
+    Resource {
+        prefixes: &["/integrators/timeline"],
+        operations: &[
+            ("POST /v3/events", TimelineEvents, events::timeline_one),
+            ("POST /v3/events/batch/create", TimelineEvents, events::timeline_batch),
+            ("POST /2026-03/events", TimelineEvents, events::timeline_one),
+            ("POST /2026-03/events/batch", TimelineEvents, events::timeline_batch),
+        ],
+    },
+    Resource {
+        prefixes: &["/marketing/emails/2026-09", "/marketing/v3/emails"],
+        operations: &[("GET ", MarketingEmails, streams::marketing_emails)],
+    },
+    Resource {
+        prefixes: &["/marketing/campaigns/2026-09", "/marketing/v3/campaigns"],
+        operations: &[("GET ", MarketingCampaigns, streams::marketing_campaigns)],
+    },
+    Resource { prefixes: &["/marketing/v3/forms"], operations: &[("GET ", Forms, streams::forms)] },
+    Resource {
+        prefixes: &["/form-integrations/v1/submissions/forms"],
+        operations: &[("GET /*", FormSubmissions, streams::submissions)],
+    },
+    Resource {
+        prefixes: &["/automation/v4/flows"],
+        operations: &[("GET ", Workflows, streams::workflows), ("GET /*", Workflows, streams::workflow)],
+    },
+    Resource {
+        prefixes: &["/email/public/v1"],
+        operations: &[
+            ("GET /events", EmailEvents, streams::email_events),
+            ("GET /subscriptions/timeline", SubscriptionChanges, streams::subscription_changes),
+            ("GET /campaigns/by-id", EmailCampaigns, streams::email_campaigns),
+            ("GET /campaigns/*", EmailCampaigns, streams::email_campaign),
         ],
     },
     // Older paths that other connectors still call.

@@ -180,6 +180,10 @@ impl Table {
         }
     }
 
+    pub fn known_row(&self, id: u64) -> Result<Row<'_>> {
+        self.row(id).ok_or_else(|| Refusal::not_found(format!("{} have no record {id}", self.kind.name)))
+    }
+
     pub fn is_live(&self, id: u64) -> bool {
         self.changed.get(&id).map_or_else(|| self.seeded.position(id).is_some(), |stored| stored.state == State::Live)
     }
@@ -222,8 +226,7 @@ impl Table {
 
     /// Gives a seeded record room for changes.
     pub fn stored_mut(&mut self, id: u64) -> Result<&mut Stored> {
-        let Row { position, created, modified, .. } =
-            self.row(id).ok_or_else(|| Refusal::not_found(format!("{} have no record {id}", self.kind.name)))?;
+        let Row { position, created, modified, .. } = self.known_row(id)?;
         Ok(self.changed.entry(id).or_insert_with(|| Stored { position, modified, ..Stored::new(created) }))
     }
 

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::links::End;
 use super::table::{Row, Table};
 use super::{Crm, Object};
+use crate::refusal::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -73,6 +74,10 @@ impl Table {
                 .filter(|_| matches!(state, State::Archived | State::Expired)),
             properties: if state == State::Erased { BTreeMap::new() } else { values.collect() },
         }
+    }
+
+    pub fn true_record(&self, id: u64) -> Result<Record> {
+        self.known_row(id).map(|row| self.record(&row))
     }
 
     pub fn live_ids(&self) -> impl Iterator<Item = u64> {
