@@ -70,7 +70,12 @@ impl Group {
         if groups.len() > 5 || sizes().any(|size| size > 6) || sizes().sum::<usize>() > 18 {
             return Err(Refusal::invalid("A search takes at most 5 groups of 6 filters, and 18 filters in all"));
         }
-        groups.into_iter().map(|filters| Self::new(filters, table, switches)).collect()
+        let mut groups: Vec<_> =
+            groups.into_iter().map(|filters| Self::new(filters, table, switches)).collect::<Result<_>>()?;
+        groups.retain(|Self { bounds, .. }| {
+            ![&bounds.id, &bounds.created, &bounds.modified].iter().any(|range| range.is_empty())
+        });
+        Ok(groups)
     }
 
     fn new(filters: &[Value], table: &Table, switches: &Switches) -> Result<Self> {
@@ -94,6 +99,19 @@ impl Group {
     /// Whether the bounds are all there is to it.
     pub fn is_indexed(&self) -> bool {
         self.rest.is_empty()
+    }
+
+    /// The bounds, as one for each id where an `IN` names ids, which saves a scan.
+    pub fn narrowed(&self, table: &Table) -> Vec<Bounds> {
+        let names_ids = |filter: &&Filter| {
+            matches!(table.properties[filter.slot].fill, Fill::Id) && filter.operator == Operator::In && !filter.negated
+        };
+        let Some(filter) = self.rest.iter().find(names_ids) else { return vec![self.bounds.clone()] };
+        let only = |key: &Key| match *key {
+            Key::Number(id, _) if self.bounds.id.contains(&id) => Some(Bounds { id: id..=id, ..self.bounds.clone() }),
+            _ => None,
+        };
+        filter.operands.iter().filter_map(only).collect()
     }
 
     pub fn accepts(&self, table: &Table, entry: &Entry) -> bool {
@@ -146,6 +164,8 @@ impl Filter {
     /// The whole numbers that pass, if they are one range.
     fn range(&self) -> Option<RangeInclusive<i64>> {
         match (self.negated, self.operator, self.operands.as_slice()) {
+            // Every record has an id and both times.
+            (true, Operator::Has, _) => Some(RangeInclusive::new(1, 0)),
             (true, ..) => None,
             (_, Operator::Has, _) => Some(ANY),
             (_, Operator::In, &[Key::Number(only, 0)]) => Some(only..=only),

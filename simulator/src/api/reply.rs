@@ -59,7 +59,7 @@ impl Reply {
             let body = format!(
                 "<html><head><title>Error {status}</title></head><body><h2>HTTP ERROR {status}</h2></body></html>"
             );
-            let page = Self { body, ..Self::empty(status) }.header("content-type", "text/html;charset=utf-8");
+            let page = Self { body, ..Self::empty(status) }.header("content-type", "text/html;charset=iso-8859-1");
             return if status == 404 { page.header("x-hubspot-notfound", true) } else { page };
         }
         body["correlationId"] = correlation.into();

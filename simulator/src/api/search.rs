@@ -1,6 +1,7 @@
 //! Search: matched against the lagging index, answered with fresh values.
 
 use std::collections::BTreeMap;
+use std::iter::repeat;
 
 use serde_json::Value;
 
@@ -100,8 +101,8 @@ fn find(table: &Table, groups: &[Group], sort: &Sort, wanted: usize, switches: &
         }
         _ => {
             let mut found = BTreeMap::new();
-            for group in groups {
-                let matches = table.index.find(&table.seeded, &group.bounds, false);
+            for (group, bounds) in groups.iter().flat_map(|group| repeat(group).zip(group.narrowed(table))) {
+                let matches = table.index.find(&table.seeded, &bounds, false);
                 let candidates = matches.run().chain(matches.others.iter().copied());
                 found.extend(candidates.filter(|entry| group.accepts(table, entry)).map(|entry| (entry.id, entry)));
             }

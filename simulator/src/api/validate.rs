@@ -137,7 +137,6 @@ impl Draft<'_> {
             Some(External::Owners) => listings.get(Listing::Owners, value).is_ok(),
             Some(External::Pipelines) => listings.pipelines(self.table).any(|pipeline| pipeline["id"] == value),
             Some(External::Stages) => listings.pipelines(self.table).any(|pipeline| has_stage(pipeline, value)),
-            None if property.name == "hs_additional_emails" => is_email(value),
             None => property.options.iter().any(|(option, _)| option == value),
         }
     }

@@ -88,7 +88,7 @@ impl<'a> Checker<'a> {
         match (row, key, properties.as_object_mut()) {
             (None, ..) if self.call.route.endpoint == Endpoint::Update => return Err(missing(self.table, &[id])),
             (None, Some(slot), Some(members)) => {
-                drop(members.entry(&self.table.properties[slot].name).or_insert(id.into()))
+                members.entry(&self.table.properties[slot].name).or_insert(id.into());
             }
             _ => {}
         }
@@ -140,7 +140,8 @@ impl<'a> Checker<'a> {
 }
 
 /// Carries out a write, and returns the record as JSON with `extra` members.
-fn apply(crm: &mut Crm, object: Object, write: Write, extra: &str) -> Result<String> {
+fn apply(world: &mut World, object: Object, write: Write, extra: &str) -> Result<String> {
+    let crm = &mut world.crm;
     let slots = write.values.iter().map(|(slot, _)| *slot).collect();
     let id = write.target.unwrap_or_else(|| crm.mint_id(object));
     if write.target.is_none() {
@@ -150,9 +151,11 @@ fn apply(crm: &mut Crm, object: Object, write: Write, extra: &str) -> Result<Str
     }
     write.links.iter().try_for_each(|(to, types)| crm.link((object, id), *to, types))?;
     crm.schedule_echo(object, id);
+    let (account, kind) = (world.config.account_id, &crm.tables[object].kind.type_id);
+    let extra = format!(r#","url":"https://app.example.com/contacts/{account}/record/{kind}/{id}"{extra}"#);
     let mut out = String::new();
     Layout::new(crm, object, slots)
-        .write_all(&mut out, &[crm.tables[object].live_row(id)?], |out, _| out.push_str(extra));
+        .write_all(&mut out, &[crm.tables[object].live_row(id)?], |out, _| out.push_str(&extra));
     Ok(out)
 }
 
@@ -210,7 +213,7 @@ pub(super) fn batch(world: &mut World, call: &Call) -> Result<Reply> {
         if let Some(trace) = text(&input[TRACE]).filter(|_| !switches.results_omit_trace_id) {
             extra.push_str(&format!(",\"{TRACE}\":{}", Value::from(trace)));
         }
-        match apply(&mut world.crm, object, write, &extra) {
+        match apply(world, object, write, &extra) {
             Ok(result) => results.push(result),
             Err(refusal) => errors.push(as_row_error(refusal, input)),
         }
@@ -222,14 +225,14 @@ pub(super) fn batch(world: &mut World, call: &Call) -> Result<Reply> {
 pub(super) fn create(world: &mut World, call: &Call) -> Result<Reply> {
     let (object, body) = (call.object(world, "write")?, call.json()?);
     let write = Checker::new(world, call, object).check_in_batch(&body)?;
-    Ok(Reply::written(apply(&mut world.crm, object, write, "")?, 1).created())
+    Ok(Reply::written(apply(world, object, write, "")?, 1).created())
 }
 
 pub(super) fn update(world: &mut World, call: &Call) -> Result<Reply> {
     let (object, body) = (call.object(world, "write")?, call.json()?);
     let row = in_path(&world.crm.tables[object], call)?;
     let write = Checker::new(world, call, object).check(Some(row), &body["properties"], &Value::Null)?;
-    Ok(Reply::written(apply(&mut world.crm, object, write, "")?, 1))
+    Ok(Reply::written(apply(world, object, write, "")?, 1))
 }
 
 /// An id that is not live is passed over.

@@ -210,9 +210,9 @@ fn contacts() -> Vec<Property> {
         number("recent_deal_amount", Fill::Unset).read_only(),
         number("hubspotscore", Fill::Count(100)).calculated(),
         number("hs_time_in_lead", Fill::Unset).read_time(),
-        Property::new("hs_additional_emails", Kind::MultiSelect),
+        Property::new("hs_additional_emails", Kind::MultiSelect).read_only(),
         Property::new("hs_calculated_merged_vids", Kind::MultiSelect).read_only(),
-        Property::new("hs_calculated_phone_number", Kind::PhoneNumber).read_only(),
+        Property::new("hs_searchable_calculated_phone_number", Kind::PhoneNumber).read_only(),
         // Defined on contacts but never set, so a filter on them matches nothing.
         time("hs_createdate", Fill::Unset).read_only(),
         time("hs_lastmodifieddate", Fill::Unset).read_only(),

@@ -30,6 +30,7 @@ pub(crate) struct Index {
 pub(crate) const ANY: RangeInclusive<i64> = i64::MIN..=i64::MAX;
 
 /// The filters that the index answers without reading values.
+#[derive(Clone)]
 pub(crate) struct Bounds {
     pub id: RangeInclusive<i64>,
     pub created: RangeInclusive<i64>,

@@ -159,8 +159,15 @@ static NUMBERS: LazyLock<Vec<&str>> = LazyLock::new(|| {
 });
 static TIMES: LazyLock<Vec<&str>> =
     LazyLock::new(|| generated(|roll| clock::iso(1_700_000_000_000 + (roll % (700 * DAY as u64)) as i64)));
-static TEXTS: LazyLock<Vec<&str>> =
-    LazyLock::new(|| generated(|roll| format!("https://www.example.com/p/{:x}", roll >> (roll % 5 * 8))));
+static TEXTS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    generated(|roll| {
+        format!(
+            "https://www.example.com/blog/{:x}?utm_source=newsletter&utm_campaign={}",
+            roll >> (roll % 5 * 8),
+            roll % 97
+        )
+    })
+});
 
 /// The `n`th of the properties that bring an object up to a real account's count, with names of a real length.
 pub(crate) fn padding(n: usize, filled: bool) -> Property {
@@ -189,12 +196,13 @@ pub(crate) fn padding(n: usize, filled: bool) -> Property {
     const QUALIFIERS: Pool = &["first", "last", "recent", "top"];
     const LEVELS: Pool = &["low", "medium", "high"];
     let (area, qualifier) = (AREAS[n / 5 % AREAS.len()], QUALIFIERS[n / 100 % QUALIFIERS.len()]);
-    let (suffix, kind, pool): (_, _, Pool) = match n % 5 {
+    // About every tenth is filled, so the kinds rotate, or those would all be of one kind.
+    let (suffix, kind, pool): (_, _, Pool) = match (n + n / 10) % 5 {
         0 => ("count", Kind::Number, &NUMBERS),
         1 => ("date", Kind::DateTime, &TIMES),
         2 => ("source", Kind::String, &TEXTS),
         3 => ("level", Kind::Enumeration, LEVELS),
-        _ if n % 20 == 4 => ("flag", Kind::Bool, &["true", "false"]),
+        _ if n % 20 < 5 => ("flag", Kind::Bool, &["true", "false"]),
         _ => ("notes", Kind::String, &TOPICS),
     };
     let name = match n / 400 {
