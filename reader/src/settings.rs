@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use schemars::{JsonSchema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
+use spoke_hubspot::AllowedHours;
 use spoke_proto::settings::{Interval, Secret};
 use spoke_proto::{Error, Result, time};
 
@@ -40,6 +41,8 @@ pub struct ReaderSettings {
     pub link_sweep: Interval,
     /// The time in which every record is read again. The default is `"24h"`.
     pub full_sweep: Interval,
+    /// The hours to which loads are confined, such as `"22:00-06:00"`. Polls go on at any hour.
+    pub load_hours: Option<AllowedHours>,
     /// The secret behind every hashed column, of 16 characters or more. Changing it changes every hash.
     pub hash_key: Option<Secret>,
     /// Settings for one stream, by its name.
@@ -59,6 +62,7 @@ impl Default for ReaderSettings {
             lookback: Interval::seconds(3600),
             link_sweep: Interval::seconds(3600),
             full_sweep: Interval::seconds(24 * 3600),
+            load_hours: None,
             hash_key: None,
             streams: BTreeMap::new(),
         }

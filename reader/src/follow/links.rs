@@ -1,0 +1,97 @@
+//! Links: one row for each pair that HubSpot lists, while neither end is known to be gone.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use spoke_hubspot::{Client, Link, Purpose};
+use spoke_proto::raw::Origin;
+use spoke_proto::schema::link;
+use spoke_proto::{Result, Row, Schema, Value};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::{Batch, Update};
+use crate::object::Reading;
+use crate::select::ChosenLink;
+use crate::state::records::{enqueue, held, live_ids};
+use crate::state::{Ledger, pairs};
+
+#[derive(Clone)]
+pub struct Links {
+    pub chosen: ChosenLink,
+    pub layout: Arc<Schema>,
+    /// Whether the `to` object is read, so that what is held of it is current.
+    pub reads_to: bool,
+}
+
+/// A link's row and its hash.
+type Listed = BTreeMap<pairs::Pair, (u64, Row)>;
+
+impl Links {
+    pub(super) async fn read(&self, client: &Client, batch: Batch, reading: Reading) -> Result<Update> {
+        let links = client.links(reading.purpose, &self.chosen.from, &self.chosen.to, &batch.ids).await?;
+        let rows = links.iter().flat_map(|(&from, links)| links.iter().map(move |link| (from, link)));
+        let listed = rows.map(|(from, link)| ([from, link.to_id], hashed(row(from, link)))).collect();
+        let links = self.clone();
+        Ok(Box::new(move |ledger| links.apply(ledger, &batch, listed, reading.resend)))
+    }
+
+    fn apply(&self, ledger: &mut Ledger, batch: &Batch, listed: Listed, resend: bool) -> Result<()> {
+        let (mut live, mut before) = (BTreeSet::new(), BTreeMap::new());
+        for range in &batch.ranges {
+            live.extend(live_ids(ledger, &self.chosen.from.name, range.clone(), usize::MAX)?);
+            before.extend(pairs::held(ledger, &self.layout, range.clone())?);
+        }
+        let was_asked = |from: u64| batch.ids.binary_search(&from).is_ok();
+        let origin = if resend { Origin::Load } else { Origin::Change };
+        for (pair @ [from, to], (hash, row)) in listed {
+            if was_asked(from) && live.contains(&from) && !self.is_gone(ledger, to)? {
+                let held_hash = before.remove(&pair);
+                if resend || held_hash != Some(hash) {
+                    pairs::put(ledger, &self.layout, pair, hash, row, origin);
+                }
+            }
+        }
+        for pair in before.into_keys().filter(|[from, _]| was_asked(*from) || !live.contains(from)) {
+            pairs::remove(ledger, &self.layout, pair);
+        }
+        Ok(())
+    }
+
+    fn is_gone(&self, ledger: &Ledger, to: u64) -> Result<bool> {
+        Ok(self.reads_to && held(ledger, &self.chosen.to.name, to)?.is_some_and(|held| !held.is_live()))
+    }
+
+    /// Queues the records that link to these, by reading the association backwards.
+    pub(super) async fn find_sources(&self, client: &Client, to_ids: &[u64]) -> Result<Update> {
+        let backwards = client.links(Purpose::Poll, &self.chosen.to, &self.chosen.from, to_ids).await?;
+        let sources: BTreeSet<_> = backwards.into_values().flatten().map(|link| link.to_id).collect();
+        let (object, queue) = (self.chosen.from.name.clone(), self.layout.stream.clone());
+        Ok(Box::new(move |ledger| {
+            for id in sources {
+                if held(ledger, &object, id)?.is_some_and(|held| held.is_live()) {
+                    enqueue(ledger, &queue, id);
+                }
+            }
+            Ok(())
+        }))
+    }
+}
+
+pub fn row(from: u64, link: &Link) -> Row {
+    let labels: BTreeSet<_> = link.types.iter().filter_map(|kind| kind.label.as_deref()).collect();
+    let type_ids: BTreeSet<_> = link.types.iter().map(|kind| kind.type_id).collect();
+    let mut row = pairs::key_row([from, link.to_id]);
+    row.set(link::IS_PRIMARY, Value::Bool(link.types.iter().any(|kind| kind.is_primary())));
+    row.set(link::LABELS, Value::Json(serde_json::json!(labels).to_string()));
+    row.set(link::TYPE_IDS, Value::Json(serde_json::json!(type_ids).to_string()));
+    row
+}
+
+fn hashed(row: Row) -> (u64, Row) {
+    let mut hasher = Xxh3Default::new();
+    hasher.update(&[row.flag(link::IS_PRIMARY).into()]);
+    for column in [link::LABELS, link::TYPE_IDS] {
+        hasher.update(row.text(column).unwrap_or_default().as_bytes());
+    }
+    (hasher.digest(), row)
+}

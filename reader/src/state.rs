@@ -1,0 +1,9 @@
+//! What the reader remembers, and the thread that commits it together with the entries that it explains.
+
+pub mod held;
+pub mod keys;
+pub mod pairs;
+pub mod records;
+mod store;
+
+pub use store::{Ledger, Store, Ticket};
