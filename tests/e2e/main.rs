@@ -1,3 +1,5 @@
 //! One binary for all end-to-end tests, since each costs a link.
 
+mod chart;
+mod consumers;
 mod http_target;

@@ -80,7 +80,7 @@ impl Sender {
     }
 
     /// Connects and finds the topic's leaders. Left to librdkafka's timers, that takes up to a second.
-    pub fn introduce(&mut self, topic: &str) {
+    fn introduce(&mut self, topic: &str) {
         if !self.introduced.contains(topic) {
             // If this fails, so will sending, and with a better reason.
             let _ = self.producer.client().fetch_metadata(Some(topic), Duration::from_secs(2));

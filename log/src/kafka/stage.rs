@@ -47,8 +47,10 @@ struct Transactions {
 /// The state topic must exist.
 pub fn open(cluster: &Arc<Cluster>, cache_dir: &Path, name: &str) -> Result<Box<dyn Stage>> {
     let (state_topic, id) = (cluster.topics.state(name).name, cluster.topics.prefixed(name));
-    let mut sender = Sender::new(cluster, &[TIMEOUTS[0], TIMEOUTS[1], ("transactional.id", &id)])?;
-    sender.introduce(&state_topic);
+    let sender = Sender::new(cluster, &[TIMEOUTS[0], TIMEOUTS[1], ("transactional.id", &id)])?;
+    // librdkafka drops its first connection once it knows the brokers, and without another it waits half a second
+    // before it looks for the coordinator. Any request to a leader makes one.
+    let _ = sender.producer.client().fetch_watermarks(&state_topic, 0, Duration::from_secs(2));
     // Fence first. That also ends the previous instance's open transaction, so the end taken next is final.
     let fenced = sender.producer.init_transactions(OUTAGE);
     fenced.map_err(|error| errors::from_kafka(&format!("could not start transactions as {id}"), &error))?;

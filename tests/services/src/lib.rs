@@ -4,6 +4,7 @@
 pub mod docker;
 pub mod install;
 pub mod kafka;
+pub mod kubernetes;
 mod proxy;
 pub mod registry;
 mod server;
