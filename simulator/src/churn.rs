@@ -37,7 +37,7 @@ pub enum ChangeKind {
 impl ChangeKind {
     /// Each kind and how often it is drawn. Creates and restores about make up for the records that go.
     const WEIGHTS: [(Self, usize); 13] = [
-        (Self::Create, 3),
+        (Self::Create, 4),
         (Self::Edit, 10),
         (Self::EditBehindLoad, 1),
         (Self::LateEdit, 1),

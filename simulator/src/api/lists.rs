@@ -26,7 +26,8 @@ pub(super) fn search(world: &mut World, call: &Call) -> Result<Reply> {
     let body = call.json()?;
     let (offset, count) =
         (body["offset"].as_u64().unwrap_or(0) as usize, body["count"].as_u64().unwrap_or(20) as usize);
-    at_most(count, 500)?;
+    // Airbyte asks for 1,000, so a larger count is cut down and not refused.
+    let count = count.min(500);
     let query = body["query"].as_str().unwrap_or_default().to_lowercase();
     let among = |filter: &str, value: &Value| strings(&body[filter]).is_empty() || array(&body[filter]).contains(value);
     let wanted = |list: &&Value| {

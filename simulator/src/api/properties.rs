@@ -107,6 +107,11 @@ pub(super) fn legacy(world: &mut World, call: &Call) -> Result<Reply> {
     Ok(Reply::json(&definitions(table, Sensitivity::None, false).map(flatten).collect()))
 }
 
+/// Airbyte asks for these before it reads anything, and fails on an empty list.
+pub(super) fn of_forms(_: &mut World, _: &Call) -> Result<Reply> {
+    Ok(Reply::json(&json!([definition(&Property::new("hs_name", Kind::String))])))
+}
+
 pub(super) fn one(world: &mut World, call: &Call) -> Result<Reply> {
     let table = &world.crm.tables[viewable(world, call)?];
     let property = &table.properties[table.known_slot(call.segment(0))?];

@@ -153,6 +153,7 @@ const RESOURCES: &[Resource] = &[
     Resource {
         prefixes: &[""],
         operations: &[
+            ("GET /properties/v2/form/properties", Properties, properties::of_forms),
             ("GET /properties/v2/@/properties", Properties, properties::legacy),
             ("GET /properties/v1/@/properties", Properties, properties::legacy),
             ("GET /@/v2/properties", Properties, properties::legacy),

@@ -37,13 +37,13 @@ fn a_broken_connection_may_or_may_not_have_written() {
     let create = || hub.request(Method::POST, CONTACTS).json(&json!({ "properties": {} }));
     hub.inject(Fault::Disconnect, When::next(1).writes());
     assert!(create().send().is_err());
-    hub.inject(Fault::Hang, When::next(1));
-    assert!(create().timeout(Duration::from_millis(200)).send().unwrap_err().is_timeout());
     assert_eq!(hub.count("contacts"), 0);
     hub.inject(Fault::LostReply, When::next(1));
     assert!(create().send().is_err());
     hub.inject(Fault::HalfBody, When::next(1));
     assert!(create().send().unwrap().text().is_err());
+    hub.inject(Fault::Hang, When::next(1));
+    assert!(create().timeout(Duration::from_millis(200)).send().unwrap_err().is_timeout());
     assert_eq!(hub.count("contacts"), 2);
 }
 

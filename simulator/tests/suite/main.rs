@@ -10,4 +10,5 @@ mod reads;
 mod recorded;
 mod search;
 mod streams;
+mod switches;
 mod writes;

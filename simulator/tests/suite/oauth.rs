@@ -6,7 +6,7 @@ use spoke_simulator::{CLIENT_ID, CLIENT_SECRET};
 
 use crate::http::{Answer, CONTACTS, Hub, contacts, send};
 
-fn post(hub: &Hub, path: &str, form: &[(&str, &str)]) -> Answer {
+pub fn post(hub: &Hub, path: &str, form: &[(&str, &str)]) -> Answer {
     let form = [form, &[("client_id", CLIENT_ID), ("client_secret", CLIENT_SECRET)]].concat();
     send(hub.client.post(format!("{}/oauth/2026-09/token{path}", hub.url())).form(&form))
 }

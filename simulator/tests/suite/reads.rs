@@ -3,9 +3,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use spoke_simulator::{Config, IdLayout, Kind, MergeMode, Property, State};
 
-use crate::http::{CONTACTS, Hub, contacts, ids};
+use crate::http::{Answer, CONTACTS, Hub, contacts, ids};
 
-fn read(hub: &Hub, query: &str, ids: &[u64]) -> crate::http::Answer {
+fn read(hub: &Hub, query: &str, ids: &[u64]) -> Answer {
     hub.batch("contacts", &format!("read{query}"), ids.iter().map(|id| json!({ "id": id })).collect())
 }
 
@@ -158,7 +158,7 @@ fn a_custom_object_is_addressed_by_its_type_id() {
 #[test]
 fn the_paths_of_other_connectors_answer() {
     let hub = Hub::new(contacts(2));
-    for path in ["/properties/v2/contact/properties", "/companies/v2/properties"] {
+    for path in ["/properties/v2/contact/properties", "/properties/v2/form/properties", "/companies/v2/properties"] {
         assert!(hub.get(path).json[0]["name"].is_string(), "{path}");
     }
     let body = json!({ "filters": [{ "propertyName": "hs_object_id", "operator": "GT", "value": 1 }] });

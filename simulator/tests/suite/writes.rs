@@ -2,9 +2,9 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use spoke_simulator::{Config, Kind, Listing, MergeMode, Property, State};
 
-use crate::http::{CONTACTS, Hub, contacts, send};
+use crate::http::{Answer, CONTACTS, Hub, contacts, send};
 
-fn update(hub: &Hub, object: &str, properties: Value) -> crate::http::Answer {
+fn update(hub: &Hub, object: &str, properties: Value) -> Answer {
     hub.batch(object, "update", json!([{ "id": "1", "properties": properties }]))
 }
 
