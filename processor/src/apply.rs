@@ -117,7 +117,7 @@ fn take_merged_into(store: &mut Store, stream: &str, id: &str) -> Result<Vec<Str
 }
 
 /// Removes a record, the records merged into it, and the rows made from any of them.
-fn erase(store: &mut Store, stream: String, id: String) -> Result<()> {
+pub fn erase(store: &mut Store, stream: String, id: String) -> Result<()> {
     let mut doomed = vec![(stream, id)];
     while let Some((stream, key)) = doomed.pop() {
         store.remove(&stream, &key, Some(Reason::Erased))?;

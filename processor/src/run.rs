@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use spoke_log::{StageContext, trace};
-use spoke_proto::{Error, ErrorKind, Result};
+use spoke_proto::{Error, ErrorKind, Result, time};
 
+use crate::engine::{Engine, Round};
 use crate::intake::Intake;
 use crate::mend::{self, Mender};
 use crate::store::Store;
@@ -27,33 +28,49 @@ pub fn run(ctx: StageContext, queries: BTreeMap<String, QuerySettings>) -> Resul
     }
 }
 
-fn serve(ctx: &StageContext, _queries: &BTreeMap<String, QuerySettings>) -> Result<()> {
+fn serve(ctx: &StageContext, queries: &BTreeMap<String, QuerySettings>) -> Result<()> {
     ctx.log.ensure_topics(&[ctx.topics.raw(), ctx.topics.catalog(), ctx.topics.commands()])?;
     let mut store = Store::open(ctx)?;
     let mut mender = Mender::open(&mut store)?;
     let mut intake = Intake::open(&store)?;
+    let mut engine = Engine::open(&mut store, queries)?;
     store.report();
     ctx.board.healed(STAGE);
-    let mut drain_to = None;
+    let (mut drain_to, mut round) = (None, Round::Catching);
     while !ctx.stop.is_cancelled() {
         if drain_to.is_none() && ctx.drain.is_cancelled() {
             drain_to = Some(mend::raw_extent(ctx)?.end);
         }
+        let begins_to_finish = round == Round::Catching && drain_to.is_some_and(|end| intake.position() >= end);
+        if begins_to_finish {
+            round = Round::Finishing;
+        }
+        (store.trace, store.message_ms) = (None, time::now_ms());
+        engine.prepare(&mut store, begins_to_finish, round)?;
         if mender.do_chore(&mut store)? {
-            store.commit()?;
+            engine.commit(&mut store, Round::Replicating)?;
             continue;
         }
-        if drain_to.is_some_and(|end| intake.position() >= end) {
-            ctx.board.update(|status| status.raw_lag = 0);
-            return mender.open_gap().filter(|_| ctx.once).map_or(Ok(()), |gap| Err(gap.clone()));
+        // A drain's backlog comes first, so that a run by cron emits each result once.
+        let is_busy = (drain_to.is_none() || round == Round::Finishing) && engine.has_work(round);
+        if is_busy {
+            engine.commit(&mut store, round)?;
         }
-        let parent = intake.wait(false)?.map(str::to_owned);
+        if round == Round::Finishing {
+            if is_busy {
+                continue;
+            }
+            ctx.board.update(|status| status.raw_lag = 0);
+            let failure = mender.open_gap().cloned().or_else(|| engine.failure());
+            return failure.filter(|_| ctx.once).map_or(Ok(()), Err);
+        }
+        let parent = intake.wait(is_busy)?.map(str::to_owned);
         if intake.has_messages() {
             let span = tracing::info_span!("processor.batch");
             trace::follow(&span, parent.as_deref());
             let _entered = span.enter();
             intake.apply_batch(&mut store, &mut mender)?;
-            store.commit()?;
+            engine.commit(&mut store, Round::Replicating)?;
         }
         intake.report_lag(&store)?;
     }

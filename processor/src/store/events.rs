@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use spoke_log::{Headers, Record};
 use spoke_proto::raw::Origin;
 use spoke_proto::schema::{VERSION, object};
-use spoke_proto::{Event, Op, Reason, Result, Row, Schema, StreamKind, Value, time};
+use spoke_proto::{Error, Event, Op, Reason, Result, Row, Schema, StreamKind, Value, time};
 
 use super::{Store, declared, keys, register};
 
@@ -27,6 +27,7 @@ pub struct Cause {
     pub reason: Option<String>,
     /// It tells of the past, not of something that just happened.
     pub history: bool,
+    pub is_during_load: bool,
 }
 
 impl Cause {
@@ -49,6 +50,16 @@ impl Store {
         }
         let (op, reason) = classify(stream.schema(), before.as_ref(), &row, origin);
         self.change(name, key, before, Some(row), op, reason)
+    }
+
+    /// [`Self::put`] for a row at the positions of the stream's layout.
+    pub fn put_laid_out(&mut self, name: &str, row: Row, origin: Origin) -> Result<()> {
+        let row = declared(&mut self.streams, name)?.project(row);
+        self.put(
+            name,
+            row.ok_or_else(|| Error::failed(format!("a row does not fit the layout of \"{name}\"")))?,
+            origin,
+        )
     }
 
     /// Replaces a row that is held, for a reason that the processor found itself.
@@ -128,6 +139,7 @@ impl Store {
 
         let stream = declared(&mut self.streams, name)?;
         let (watched, is_object) = (stream.watched, stream.schema().kind == StreamKind::Object);
+        let is_during_load = !stream.is_loaded();
         let own_time = after.as_ref().filter(|_| is_object).and_then(|row| time_of_change(row, reason));
         let source_ms = own_time.unwrap_or(self.message_ms);
         let event =
@@ -135,7 +147,7 @@ impl Store {
         self.publish(name, &key, &event)?;
         if watched {
             let reason = reason.map(|reason| reason.name().to_owned());
-            let cause = Cause { op: op.code().to_owned(), reason, history: event.is_history() };
+            let cause = Cause { op: op.code().to_owned(), reason, history: event.is_history(), is_during_load };
             let Event { before, after, .. } = event;
             self.changes.push(Change { stream: name.to_owned(), key, before, after, cause, version, source_ms });
         }

@@ -64,6 +64,11 @@ impl Pending {
         self.bytes >= BATCH_BYTES
     }
 
+    /// Full several times over, for work that is better done in the commit that caused it.
+    pub fn is_overfull(&self) -> bool {
+        self.bytes >= 4 * BATCH_BYTES
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.commit.is_empty()
     }

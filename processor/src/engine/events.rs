@@ -1,0 +1,225 @@
+//! Event queries: one run of the SQL for each change of a stream.
+
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use rusqlite::types::Value as Cell;
+use spoke_log::{State, prefix_end};
+use spoke_proto::raw::Origin;
+use spoke_proto::reject::Reject;
+use spoke_proto::schema::object;
+use spoke_proto::stored::{from_bytes, to_bytes};
+use spoke_proto::{Op, Result, Row, Schema, StreamKind, Value};
+
+use super::db::{Db, Done, Trouble};
+use super::maintained::output_row;
+use super::table::position_of;
+use crate::apply::set_aside;
+use crate::runtime::to_cell;
+use crate::sql::{Plan, Relation, Strategy, before_name, commas};
+use crate::store::{Change, Store, Stream, keys};
+
+const TAKEN_AT_ONCE: usize = 1000;
+/// One event's rows go into one commit.
+const BYTES_PER_EVENT: usize = 16 << 20;
+/// `_event_id`, `_source_stream` and `_source_id`, which end the layout.
+const OWN_COLUMNS: usize = 3;
+
+/// The changes that wait for an event query. Those that cannot be run at once are committed with the state.
+pub struct Queue {
+    query: String,
+    fresh: VecDeque<Change>,
+    has_stored: bool,
+}
+
+impl Queue {
+    pub fn open(query: &str, store: &Store) -> Result<Self> {
+        let has_stored = !store.pending.read_under::<Change>(&keys::queue(query), 1)?.is_empty();
+        Ok(Self { query: query.to_owned(), fresh: VecDeque::new(), has_stored })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.fresh.is_empty() && !self.has_stored
+    }
+
+    pub fn offer(&mut self, change: &Change, store: &mut Store) -> Result<()> {
+        let Some(stream) = store.stream(&change.stream).filter(|stream| !is_of_the_past(change, stream)) else {
+            return Ok(());
+        };
+        if !change.cause.is_erasure() {
+            self.fresh.push_back(change.clone());
+            return Ok(());
+        }
+        // Whatever the query selected from an erased row would be a new copy of it.
+        self.fresh.retain(|waiting| waiting.key != change.key);
+        self.fresh.push_back(Change { before: stream.schema().key_row(&change.key), ..change.clone() });
+        if self.has_stored {
+            delete_queued(store, &keys::queue(&self.query), |_, waiting| waiting.key == change.key)?;
+        }
+        Ok(())
+    }
+
+    /// The oldest changes. Whoever does not get through them gives the rest back.
+    pub fn take(&mut self, store: &mut Store) -> Result<VecDeque<Change>> {
+        if !self.has_stored {
+            return Ok(std::mem::take(&mut self.fresh));
+        }
+        let stored = store.pending.read_under(&keys::queue(&self.query), TAKEN_AT_ONCE)?;
+        self.has_stored = !stored.is_empty();
+        let (queue_keys, changes): (Vec<_>, _) = stored.into_iter().unzip();
+        queue_keys.into_iter().for_each(|key| store.pending.delete(key));
+        Ok(changes)
+    }
+
+    pub fn give_back(&mut self, changes: VecDeque<Change>, store: &mut Store) {
+        for change in changes {
+            store.pending.write(keys::queued(&self.query, change.version), &change);
+            self.has_stored = true;
+        }
+    }
+
+    /// Must be called before each commit.
+    pub fn keep(&mut self, store: &mut Store) {
+        let fresh = std::mem::take(&mut self.fresh);
+        self.give_back(fresh, store);
+    }
+}
+
+/// A poll may come upon an old record before the load does, and that is no creation.
+fn is_of_the_past(change: &Change, stream: &Stream) -> bool {
+    let created = change
+        .after
+        .as_ref()
+        .filter(|_| stream.schema().kind == StreamKind::Object)
+        .and_then(|row| row.get(object::CREATED_AT));
+    let is_old = matches!(created, Some(Value::Time(ms)) if *ms < stream.definition().since_ms);
+    change.cause.history || (change.cause.is_during_load && change.cause.op == Op::Create.code() && is_old)
+}
+
+/// Deletes the waiting changes under `prefix` that `unwanted` picks by their key in the state or their content.
+pub fn delete_queued(store: &mut Store, prefix: &[u8], unwanted: impl Fn(&[u8], &Change) -> bool) -> Result<()> {
+    let mut found = Vec::new();
+    store.pending.scan(prefix, &prefix_end(prefix), &mut |key, value| {
+        found.extend(unwanted(key, &from_bytes(value)?).then(|| key.to_vec()));
+        Ok(ControlFlow::Continue(()))
+    })?;
+    found.into_iter().for_each(|key| store.pending.delete(key));
+    Ok(())
+}
+
+/// An event query's statement, whose parameters are the event.
+pub struct Trigger {
+    sql: String,
+    /// For each column of the row that is a parameter: where the public schema has it, and whether it is the old value.
+    columns: Vec<(Option<usize>, bool)>,
+    lookups: Vec<String>,
+    /// Where the changed row holds the id of a record, and of which object.
+    record_ids: Vec<(usize, String)>,
+}
+
+/// The statement, and the column behind each parameter after the event's own three.
+pub fn statement<'a>(plan: &'a Plan, changes: &Relation) -> (String, Vec<(&'a spoke_proto::Column, bool)>) {
+    let (mut names, mut columns) = (Vec::from(["op", "reason", "changed_at"].map(String::from)), Vec::new());
+    for (stored, column) in &plan.reads[changes].columns {
+        for (name, is_before) in [(stored.clone(), false), (before_name(stored), true)] {
+            if plan.sql.contains(&format!(".{name})")) {
+                names.push(name);
+                columns.push((column, is_before));
+            }
+        }
+    }
+    let event = commas(names.iter().enumerate().map(|(at, name)| format!("?{} as {name}", at + 1)));
+    (format!("with {} as (select {event}) select * from ({})", changes.table(), plan.sql), columns)
+}
+
+impl Trigger {
+    /// `source` is the plan of the stream whose changes it reads, if that is a query.
+    pub fn new(plan: &Plan, source: Option<&Plan>, store: &Store) -> Option<Self> {
+        let Strategy::Events { changes, lookups } = &plan.strategy else { return None };
+        let schema = store.stream(&changes.stream)?.schema();
+        let (sql, columns) = statement(plan, changes);
+        let ids = source.into_iter().flat_map(|source| &source.lineage.columns).flat_map(|(name, sources)| {
+            sources
+                .iter()
+                .filter(|(_, column)| column == "_id")
+                .filter_map(|(object, _)| Some((schema.position(name)?, object.clone())))
+        });
+        Some(Self {
+            sql,
+            columns: columns.into_iter().map(|(column, is_before)| (position_of(schema, column), is_before)).collect(),
+            lookups: lookups.clone(),
+            record_ids: ids.collect(),
+        })
+    }
+
+    /// Appends the change's rows. If the SQL fails on it, the change goes to `rejects`. `false` if it ran away.
+    pub fn fire(&self, db: &Db, layout: &Schema, change: &Change, limit: Duration, store: &mut Store) -> Done<bool> {
+        let name = &layout.stream;
+        let event_id = format!("{}:{}", change.key, change.version);
+        let mut found = match db.attempt(limit, || self.rows(db, layout, change)) {
+            Ok(found) => found,
+            Err(trouble @ Trouble::Stage(_)) => return Err(trouble),
+            Err(trouble) => {
+                let reason = if let Trouble::Query(cause) = &trouble {
+                    cause.clone()
+                } else {
+                    "the query ran for too long".into()
+                };
+                let record = Some((change.stream.clone(), change.key.clone()));
+                let (source, code) = (format!("queries.{name}"), "query_failed".to_owned());
+                set_aside(store, Reject { source, key: event_id, code, reason, record, ..Reject::default() })?;
+                return Ok(!matches!(trouble, Trouble::Runaway));
+            }
+        };
+        // The numbers must not depend on the order in which SQLite happened to find the rows.
+        found.sort_by_cached_key(to_bytes);
+        let source = change.after.as_ref().or(change.before.as_ref());
+        let held_ids =
+            self.record_ids.iter().filter_map(|(at, object)| Some((object.clone(), source?.text(*at)?.to_owned())));
+        let held_ids: Vec<_> = held_ids.collect();
+        store.message_ms = change.source_ms;
+        for (number, (mut row, looked_up)) in found.into_iter().enumerate() {
+            let key = format!("{event_id}:{}", number + 1);
+            for (at, text) in (layout.columns.len() - OWN_COLUMNS..).zip([&key, &change.stream, &change.key]) {
+                row.set(at, text.as_str());
+            }
+            store.put_laid_out(name, row, Origin::Change)?;
+            for (object, id) in looked_up.iter().chain(&held_ids) {
+                store.pending.write(keys::made(object, id, name, &key), &(name, &key));
+            }
+        }
+        Ok(true)
+    }
+
+    fn rows(&self, db: &Db, layout: &Schema, change: &Change) -> Done<Vec<Found>> {
+        let mut parameters: Vec<Cell> =
+            vec![change.cause.op.clone().into(), change.cause.reason.clone().into(), change.source_ms.into()];
+        for &(at, is_before) in &self.columns {
+            let row = if is_before { change.before.as_ref() } else { change.after.as_ref().or(change.before.as_ref()) };
+            let version = Value::Integer(change.version);
+            let is_version = !is_before && at == Some(spoke_proto::schema::VERSION);
+            parameters.push(to_cell(if is_version {
+                Some(&version)
+            } else {
+                row.zip(at).and_then(|(row, at)| row.get(at))
+            }));
+        }
+        let columns = &layout.columns[Schema::FIRST_COLUMN..layout.columns.len() - OWN_COLUMNS];
+        let (mut found, mut bytes) = (Vec::new(), 0);
+        db.select(&self.sql, &parameters, |selected| {
+            let row = output_row(selected, 0, columns)?;
+            let mut looked_up = Vec::new();
+            for (at, object) in self.lookups.iter().enumerate() {
+                looked_up.extend(selected.get::<_, Option<String>>(columns.len() + at)?.map(|id| (object.clone(), id)));
+            }
+            bytes += row.size() + 256;
+            found.push((row, looked_up));
+            if bytes > BYTES_PER_EVENT { Err(Trouble::Query("one event gave too many rows".into())) } else { Ok(()) }
+        })?;
+        Ok(found)
+    }
+}
+
+/// A row, and the records that were looked up for it.
+type Found = (Row, Vec<(String, String)>);
