@@ -1,3 +1,58 @@
-//! The `spoke` binary.
+//! The `spoke` binary: the settings file, the commands and telemetry.
 
-fn main() {}
+mod app;
+mod commands;
+mod output;
+mod pipeline;
+mod settings;
+mod telemetry;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing_subscriber::filter::LevelFilter;
+
+use self::app::App;
+use self::output::Exit;
+use self::telemetry::{LogFormat, Telemetry};
+
+/// Turns a HubSpot account into a stream of changes, keeps tables current from it, and writes rows back.
+#[derive(Parser)]
+#[command(name = "spoke", version, after_help = "New here? Try `spoke demo`, then `spoke init`.")]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "For every command")]
+struct Options {
+    /// The settings file
+    #[arg(short, long, global = true, env = "SPOKE_CONFIG", default_value = "spoke.toml", value_name = "FILE")]
+    config: PathBuf,
+    /// Where to keep files that can be rebuilt from the log [default: .spoke/cache beside the settings]
+    #[arg(long, global = true, env = "SPOKE_CACHE_DIR", value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+    /// How log lines are written
+    #[arg(long, global = true, env = "SPOKE_LOG_FORMAT", default_value = "plain", value_name = "FORMAT")]
+    log_format: LogFormat,
+    /// One of error, warn, info and debug [default: info]
+    #[arg(long, global = true, env = "SPOKE_LOG", value_name = "LEVEL")]
+    log_level: Option<LevelFilter>,
+}
+
+fn main() -> ExitCode {
+    let Cli { command, options } = Cli::parse();
+    let telemetry = match Telemetry::start(options.log_format, options.log_level.unwrap_or(command.log_level())) {
+        Ok(telemetry) => telemetry,
+        Err(error) => {
+            output::note(output::describe(&error));
+            return Exit::from(&error).into();
+        }
+    };
+    let outcome = App::new(options.config, options.cache_dir, &telemetry).and_then(|app| command.run(&app));
+    outcome.inspect_err(|error| telemetry.report(error)).unwrap_or_else(|error| Exit::from(&error)).into()
+}

@@ -1,7 +1,7 @@
 //! How commands talk: lines, aligned tables, numbers, errors and exit statuses.
 
 use std::fmt::Display;
-use std::io::{ErrorKind as IoKind, Write};
+use std::io::{ErrorKind as IoKind, IsTerminal, Write};
 use std::process::ExitCode;
 
 use comfy_table::{CellAlignment, Table, presets};
@@ -44,6 +44,19 @@ pub fn note(line: impl Display) {
     let _ = writeln!(std::io::stderr().lock(), "{line}");
 }
 
+/// Whether there is a person to ask.
+pub fn is_interactive() -> bool {
+    std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
+}
+
+pub fn answer<T>(asked: dialoguer::Result<T>) -> Result<T> {
+    asked.or_failed("could not read the answer")
+}
+
+pub fn confirm(question: &str) -> Result<bool> {
+    answer(dialoguer::Confirm::new().with_prompt(question).default(false).interact())
+}
+
 pub fn describe(error: &Error) -> String {
     let parts = [("error", Some(&error.message)), ("detail", error.detail.as_ref()), ("hint", error.hint.as_ref())];
     let lines = parts.into_iter().filter_map(|(label, text)| {
@@ -56,6 +69,11 @@ pub fn describe(error: &Error) -> String {
 /// Text from outside, on one line and unable to steer the terminal.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().collect() } else { String::from(c) }).collect()
+}
+
+/// At most `width` characters, the last of which then says that there were more.
+pub fn shortened(text: &str, width: usize) -> String {
+    if text.chars().count() <= width { text.to_owned() } else { text.chars().take(width - 1).chain(['…']).collect() }
 }
 
 /// Columns without rules. Those that hold only numbers are set to the right.

@@ -56,9 +56,7 @@ impl Telemetry {
             .with(traces.map(|traces| traces.with_filter(ours(LevelFilter::INFO))))
             .try_init()
             .or_failed("could not set up logging")?;
-        if format == LogFormat::Json {
-            std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
-        }
+        exit_on_panic(format);
         Ok(Self { format, bars, exporters })
     }
 
@@ -72,10 +70,36 @@ impl Telemetry {
         match self.format {
             LogFormat::Plain => self.bars.suspend(|| output::note(output::describe(error))),
             LogFormat::Json => {
-                tracing::error!(kind = output::word(error.kind), detail = error.detail, hint = error.hint, "{}", error.message);
+                tracing::error!(
+                    kind = output::word(error.kind),
+                    detail = error.detail,
+                    hint = error.hint,
+                    "{}",
+                    error.message
+                );
             }
         }
     }
+}
+
+/// A panic on any thread ends the process, so that none limps on with a part missing. Every commit is atomic, which
+/// makes that as safe as a kill.
+fn exit_on_panic(format: LogFormat) {
+    std::panic::set_hook(Box::new(move |panic| {
+        // A formatted message may quote a CRM value, so a release shows only fixed ones.
+        let fixed = panic.payload().downcast_ref::<&str>().copied();
+        let cause = if cfg!(debug_assertions) { panic.payload_as_str() } else { fixed };
+        let place = panic.location().map(ToString::to_string).unwrap_or_default();
+        let error = Error::failed("Spoke panicked, which is a fault of its own")
+            .detail(format!("{} at {place}", cause.unwrap_or("it happened")))
+            .hint("Nothing is lost: start it again, and please report this.");
+        // Not through the logger, whose lock this thread may hold.
+        output::note(match format {
+            LogFormat::Plain => output::describe(&error),
+            LogFormat::Json => serde_json::json!({ "level": "ERROR", "message": error.to_string() }).to_string(),
+        });
+        std::process::exit(output::Exit::Failed as i32);
+    }));
 }
 
 /// Writes log lines above the progress bars.

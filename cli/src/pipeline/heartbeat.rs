@@ -1,17 +1,18 @@
 //! Publishes this process's status, on a thread of its own so that a busy or blocked stage never looks dead.
 
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use spoke_log::{Board, Log, Record};
+use spoke_log::{Board, Record};
 use spoke_proto::status::Heartbeat;
 use spoke_proto::time::now_ms;
-use spoke_proto::{Result, Topics, stored};
+use spoke_proto::{Result, stored};
 
-use super::instance;
 use super::roster::{BEAT, Member, Roster};
 use super::spending::Spending;
+use super::stages::Role;
+use super::{Pipeline, instance};
+use crate::output::listed;
 
 /// How long a process that is gone stays in `spoke status` once others do its work.
 const FORGET_AFTER: Duration = Duration::from_secs(60);
@@ -27,17 +28,30 @@ pub struct Pulse {
 }
 
 pub struct Heart {
-    pub log: Arc<dyn Log>,
-    pub topics: Topics,
-    pub board: Board,
-    pub stages: Vec<String>,
-    pub roster: Roster,
-    pub spending: Option<Spending>,
+    pipeline: Pipeline,
+    board: Board,
+    stages: Vec<String>,
+    roster: Roster,
+    spending: Option<Spending>,
 }
 
 impl Heart {
-    /// `alone` says that no other process of the pipeline can be running.
-    pub fn start(mut self, alone: bool) -> Result<Pulse> {
+    pub fn new(pipeline: &Pipeline, board: &Board, roles: &[Role], spending: Option<Spending>) -> Result<Self> {
+        let stages = roles.iter().map(|role| role.name().to_owned()).collect();
+        Ok(Self { pipeline: pipeline.clone(), board: board.clone(), stages, roster: pipeline.roster()?, spending })
+    }
+
+    /// With `once`, it refuses to start beside another process. On the embedded log the locks have seen to that.
+    pub fn start(mut self, once: bool) -> Result<Pulse> {
+        let on_kafka = self.pipeline.kafka().is_some();
+        if once
+            && on_kafka
+            && let Some(other) = self.roster.find_running()?
+        {
+            let stages = listed(&other.stages, "and");
+            return Err(self.pipeline.already_running(format!("{} runs the {stages}", other.instance)));
+        }
+        let alone = once || !on_kafka;
         let mut beat = Heartbeat {
             instance: instance().to_owned(),
             stages: self.stages.clone(),
@@ -69,14 +83,15 @@ impl Heart {
         let exchanged = self.spending.as_mut().map_or(Ok(()), Spending::exchange);
         self.publish(beat, false)?;
         if !beat.stopped && self.roster.listen().is_err() {
-            self.roster = Roster::open(self.log.as_ref(), &self.topics)?;
+            self.roster = self.pipeline.roster()?;
         }
         exchanged
     }
 
+    /// `alone` says that no other process can be doing this one's work.
     fn publish(&self, beat: &mut Heartbeat, alone: bool) -> Result<()> {
         (beat.at_ms, beat.status) = (now_ms(), self.board.snapshot());
-        let topic = self.topics.status().name;
+        let topic = self.pipeline.topics.status().name;
         // One that is wrongly forgotten is back with its next beat.
         let replaced = |member: &&Member| {
             let same_work = member.beat.stages.iter().any(|stage| self.stages.contains(stage));
@@ -86,7 +101,7 @@ impl Heart {
         let forget = |member: &Member| Record::new(topic.as_str(), member.beat.instance.as_str(), None);
         let mut records: Vec<_> = self.roster.members().into_iter().filter(replaced).map(forget).collect();
         records.push(Record::new(topic.as_str(), instance(), Some(stored::to_json(beat))));
-        self.log.append(&records)
+        self.pipeline.log.append(&records)
     }
 }
 

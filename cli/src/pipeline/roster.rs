@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use spoke_log::{Consumer, Extent, Log, Message, Positions};
+use serde::de::DeserializeOwned;
+use spoke_log::{Consumer, Log, Message, read};
 use spoke_proto::status::Heartbeat;
 use spoke_proto::time::now_ms;
 use spoke_proto::{Result, Topics, stored};
@@ -28,43 +29,42 @@ pub struct Roster {
     members: BTreeMap<String, Member>,
 }
 
-/// A consumer of a small topic, which has been read from `start` to its present end. `None` if there is no such topic.
-pub fn read_through(
+/// A consumer that has read a topic's last `messages` messages. `None` if there is no such topic.
+pub fn read_last(
     log: &dyn Log,
     topic: &str,
-    start: impl Fn(&Extent) -> i64,
+    messages: i64,
     mut visit: impl FnMut(Message),
 ) -> Result<Option<Box<dyn Consumer>>> {
     let extents = log.extents(topic)?;
     if extents.is_empty() {
         return Ok(None);
     }
-    let from: Positions = extents.iter().map(|extent| (extent.partition.clone(), start(extent))).collect();
-    let mut consumer = log.consume(&from)?;
-    while !reached(&consumer.positions(), &extents) {
-        consumer.poll(POLL)?.into_iter().for_each(&mut visit);
-    }
+    let from = extents.iter().map(|extent| (extent.partition.clone(), extent.start.max(extent.end - messages)));
+    let mut consumer = log.consume(&from.collect())?;
+    let ends = extents.into_iter().map(|extent| (extent.partition, extent.end)).collect();
+    read::until(&mut *consumer, &ends, |message| {
+        visit(message);
+        Ok(())
+    })?;
     Ok(Some(consumer))
 }
 
-pub fn reached(positions: &Positions, extents: &[Extent]) -> bool {
-    extents.iter().all(|extent| positions.get(&extent.partition).copied().unwrap_or(extent.start) >= extent.end)
-}
-
-fn note(members: &mut BTreeMap<String, Member>, message: Message, heard: Option<Instant>) {
+/// Applies a message of a topic that is keyed by instance. One that cannot be read must not stop the pipeline.
+pub fn note<T: DeserializeOwned, V>(latest: &mut BTreeMap<String, V>, message: &Message, wrap: impl Fn(T) -> V) {
     let instance = String::from_utf8_lossy(&message.key).into_owned();
     match message.value.as_deref().map(stored::from_json) {
-        Some(Ok(beat)) => drop(members.insert(instance, Member { beat, heard })),
-        Some(Err(error)) => tracing::warn!("passing over {}: {error}", message.place()),
-        None => drop(members.remove(&instance)),
+        Some(Ok(value)) => drop(latest.insert(instance, wrap(value))),
+        Some(Err(error)) => tracing::warn!("ignored the message at {}: {}", message.place(), error.message),
+        None => drop(latest.remove(&instance)),
     }
 }
 
 impl Roster {
     pub fn open(log: &dyn Log, topics: &Topics) -> Result<Self> {
         let mut members = BTreeMap::new();
-        let start = |extent: &Extent| extent.start.max(extent.end - WINDOW);
-        let consumer = read_through(log, &topics.status().name, start, |message| note(&mut members, message, None))?;
+        let old = |message| note(&mut members, &message, |beat| Member { beat, heard: None });
+        let consumer = read_last(log, &topics.status().name, WINDOW, old)?;
         Ok(Self { consumer, opened: Instant::now(), members })
     }
 
@@ -72,7 +72,7 @@ impl Roster {
     pub fn listen(&mut self) -> Result<()> {
         let Some(consumer) = &mut self.consumer else { return Ok(()) };
         for message in consumer.poll(POLL)? {
-            note(&mut self.members, message, Some(Instant::now()));
+            note(&mut self.members, &message, |beat| Member { beat, heard: Some(Instant::now()) });
         }
         Ok(())
     }
@@ -86,6 +86,12 @@ impl Roster {
 
     pub fn silence(&self, member: &Member) -> Duration {
         member.heard.unwrap_or(self.opened).elapsed()
+    }
+
+    /// For one who has listened for a while: the latest beats of those that still beat, oldest process first.
+    pub fn living(&self) -> Vec<Heartbeat> {
+        let living = self.members().into_iter().filter(|member| !member.beat.stopped && self.silence(member) < SILENCE);
+        living.map(|member| member.beat.clone()).collect()
     }
 
     /// A process that is running for certain, because it beats while we listen. Takes [`SILENCE`] at most, and no time
@@ -108,10 +114,13 @@ impl Roster {
         let alive = |member: &Member| {
             member.heard.is_some() || u128::from(now.abs_diff(member.beat.at_ms)) < SILENCE.as_millis()
         };
-        while self.opened.elapsed() < SILENCE && self.members.values().any(|member| !member.beat.stopped && !alive(member)) {
+        while self.opened.elapsed() < SILENCE
+            && self.members.values().any(|member| !member.beat.stopped && !alive(member))
+        {
             self.listen()?;
         }
-        let judged = |member: &Member| Heartbeat { stopped: member.beat.stopped || !alive(member), ..member.beat.clone() };
+        let judged =
+            |member: &Member| Heartbeat { stopped: member.beat.stopped || !alive(member), ..member.beat.clone() };
         Ok(self.members().into_iter().map(judged).collect())
     }
 }

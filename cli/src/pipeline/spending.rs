@@ -3,39 +3,33 @@
 //! They have a topic of their own because every record of the day counts, while only the latest heartbeats do.
 
 use std::collections::BTreeMap;
+use std::convert::identity;
 use std::sync::Arc;
 use std::time::Duration;
 
 use spoke_hubspot::Client;
-use spoke_log::{Consumer, Log, Message, Record};
+use spoke_log::{Consumer, Log, Record};
 use spoke_proto::status::BudgetStatus;
 use spoke_proto::{Result, Topics, stored};
 
 use super::instance;
-use super::roster::read_through;
+use super::roster::{note, read_last};
 
 /// Each process's calls, by instance.
 pub type Ledger = BTreeMap<String, BudgetStatus>;
 
-fn note(ledger: &mut Ledger, message: &Message) {
-    let instance = String::from_utf8_lossy(&message.key).into_owned();
-    match message.value.as_deref().map(stored::from_json) {
-        Some(Ok(budget)) => drop(ledger.insert(instance, budget)),
-        Some(Err(error)) => tracing::warn!("passing over {}: {error}", message.place()),
-        None => drop(ledger.remove(&instance)),
-    }
-}
-
 fn open(log: &dyn Log, topic: &str) -> Result<(Ledger, Option<Box<dyn Consumer>>)> {
     let mut ledger = Ledger::new();
-    let consumer = read_through(log, topic, |extent| extent.start, |message| note(&mut ledger, &message))?;
+    let consumer = read_last(log, topic, i64::MAX, |message| note(&mut ledger, &message, identity))?;
     Ok((ledger, consumer))
 }
 
 /// The latest day's calls by all processes together, in `spent`.
 pub fn total(log: &dyn Log, topics: &Topics) -> Result<Option<BudgetStatus>> {
     let (ledger, _) = open(log, &topics.spending().name)?;
-    let Some(latest) = ledger.values().max_by_key(|budget| (&budget.day, budget.spent_elsewhere)) else { return Ok(None) };
+    let Some(latest) = ledger.values().max_by_key(|budget| (&budget.day, budget.spent_elsewhere)) else {
+        return Ok(None);
+    };
     let mut total = BudgetStatus { spent: BTreeMap::new(), spent_elsewhere: 0, ..latest.clone() };
     for (purpose, calls) in ledger.values().filter(|budget| budget.day == latest.day).flat_map(|budget| &budget.spent) {
         *total.spent.entry(purpose.clone()).or_default() += calls;
@@ -58,7 +52,8 @@ impl Spending {
     pub fn join(log: &Arc<dyn Log>, topics: &Topics, client: &Client) -> Result<Self> {
         let topic = topics.spending().name;
         let (ledger, consumer) = open(log.as_ref(), &topic)?;
-        let spending = Self { log: log.clone(), topic, client: client.clone(), consumer, ledger, published: BTreeMap::new() };
+        let spending =
+            Self { log: log.clone(), topic, client: client.clone(), consumer, ledger, published: BTreeMap::new() };
         spending.tell_client();
         Ok(spending)
     }
@@ -72,7 +67,7 @@ impl Spending {
     pub fn exchange(&mut self) -> Result<()> {
         let Some(consumer) = &mut self.consumer else { return Ok(()) };
         let messages = consumer.poll(Duration::ZERO)?;
-        messages.iter().for_each(|message| note(&mut self.ledger, message));
+        messages.iter().for_each(|message| note(&mut self.ledger, message, identity));
         if messages.iter().any(|message| message.key != instance().as_bytes()) {
             self.tell_client();
         }

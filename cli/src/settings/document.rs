@@ -100,7 +100,9 @@ impl Document {
             DeValue::Boolean(flag) => Some((*flag).into()),
             DeValue::Datetime(time) => Some(time.to_string().into()),
             DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix()).ok().map(Value::from),
-            DeValue::Float(number) => number.as_str().parse().ok().and_then(serde_json::Number::from_f64).map(Value::from),
+            DeValue::Float(number) => {
+                number.as_str().parse().ok().and_then(serde_json::Number::from_f64).map(Value::from)
+            }
             DeValue::Array(items) => {
                 let items = items.iter().enumerate().map(|(at, item)| child(&at.to_string(), item.span().start, item));
                 Some(items.collect::<Result<_>>()?)

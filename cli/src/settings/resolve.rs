@@ -44,10 +44,15 @@ impl Resolver<'_> {
             let child = shape.child(name).expect("unknown keys were refused when the file was read");
             let value = self.resolve(child, &key, value)?;
             // In a table of secrets, such as headers, every entry has a file form.
-            let secret = name.strip_suffix("_file").filter(|_| child.file_form || !shape.keys.contains_key(name) && child.secret);
+            let secret = name
+                .strip_suffix("_file")
+                .filter(|_| child.file_form || !shape.keys.contains_key(name) && child.secret);
             match (secret, value.as_str()) {
                 (Some(secret), _) if table.contains_key(secret) => {
-                    return Err(self.document.error(&key, format!("both {secret} and {name} are set")).hint("Keep one."));
+                    return Err(self
+                        .document
+                        .error(&key, format!("both {secret} and {name} are set"))
+                        .hint("Keep one."));
                 }
                 (Some(secret), Some(path)) => resolved.insert(secret.to_owned(), self.secret_file(&key, path)?.into()),
                 _ => resolved.insert(name.clone(), value),

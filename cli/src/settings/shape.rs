@@ -10,6 +10,8 @@ use super::document::{Document, Key};
 
 /// Marks a key in the schema as the `_file` form of a secret.
 pub const FILE_FORM: &str = "x-secret-file";
+/// Marks a secret that is required in one of its forms. An editor would ask for the plain one if `required` listed it.
+pub const REQUIRED_SECRET: &str = "x-required-in-some-form";
 
 /// A schema with its alternatives folded together.
 #[derive(Debug, Default)]
@@ -17,6 +19,8 @@ pub struct Shape {
     /// Any text, not only one of `words`.
     pub text: bool,
     pub words: Vec<String>,
+    /// Of those words that have a description.
+    pub meanings: Vec<(String, String)>,
     pub interval: bool,
     pub secret: bool,
     pub file_form: bool,
@@ -45,6 +49,9 @@ impl Shape {
         let words: Vec<_> = list("enum").chain(schema.get("const")).filter_map(Value::as_str).collect();
         self.text |= is("string") && words.is_empty();
         self.words.extend(words.into_iter().map(str::to_owned));
+        if let (Some(word), Some(meaning)) = (schema["const"].as_str(), schema["description"].as_str()) {
+            self.meanings.push((word.to_owned(), meaning.to_owned()));
+        }
         self.interval |= schema["format"] == "interval";
         self.secret |= schema["writeOnly"] == true;
         self.file_form |= schema[FILE_FORM] == true;
@@ -63,6 +70,7 @@ impl Shape {
             self.entries.get_or_insert_default().fold(&schema["additionalProperties"]);
         }
         for (key, schema) in schema["properties"].as_object().into_iter().flatten() {
+            self.required.extend((schema[REQUIRED_SECRET] == true).then(|| key.clone()));
             self.keys.entry(key.clone()).or_default().fold(schema);
         }
         for alternative in list("anyOf").chain(list("oneOf")).chain(list("allOf")) {

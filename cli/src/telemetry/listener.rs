@@ -1,8 +1,7 @@
 //! The process's HTTP listener: metrics and probes.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use axum::Router;
 use axum::http::{StatusCode, header};
@@ -15,32 +14,36 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::metrics;
+use crate::pipeline::Pipeline;
 
-/// What the probes answer from.
+/// What the listener's routes answer from.
 #[derive(Clone)]
 pub struct Health {
     pub board: Board,
-    /// The log was reached and the stages are running.
-    pub started: Arc<AtomicBool>,
+    /// Set once the log was reached and the stages are starting. The listener comes first, to answer the probes.
+    pub pipeline: Arc<OnceLock<Pipeline>>,
     pub stop: CancellationToken,
 }
 
 /// Liveness looks at nothing outside the process: a restart mends no outage of HubSpot, Kafka or a target.
-pub fn probes(Health { board, started, stop }: Health) -> Router {
+fn probes(Health { board, pipeline, stop }: Health) -> Router {
     let metrics = async move || {
         let text = metrics::exposition(&board.snapshot(), now_ms());
         ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
     };
-    let ready = async move || match (stop.is_cancelled(), started.load(Ordering::Relaxed)) {
+    let ready = async move || match (stop.is_cancelled(), pipeline.get().is_some()) {
         (true, _) => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
         (false, false) => (StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
         (false, true) => (StatusCode::OK, "ready\n"),
     };
-    Router::new().route("/metrics", get(metrics)).route("/healthz", get(async || "alive\n")).route("/readyz", get(ready))
+    Router::new()
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(async || "alive\n"))
+        .route("/readyz", get(ready))
 }
 
-/// Serves [`probes`], with whatever pages were merged into them, until the process ends. Returns the bound address.
-pub fn serve(runtime: &Handle, address: SocketAddr, routes: Router) -> Result<SocketAddr> {
+/// Serves until the process ends, and returns the bound address.
+pub fn serve(runtime: &Handle, address: SocketAddr, health: Health) -> Result<SocketAddr> {
     let failed = |cause| {
         Error::failed(format!("could not listen on {address}"))
             .detail(cause)
@@ -48,6 +51,7 @@ pub fn serve(runtime: &Handle, address: SocketAddr, routes: Router) -> Result<So
     };
     let listener = runtime.block_on(TcpListener::bind(address)).map_err(failed)?;
     let bound = listener.local_addr().map_err(failed)?;
+    let routes = Router::new().merge(probes(health));
     runtime.spawn(axum::serve(listener, routes).into_future());
     Ok(bound)
 }

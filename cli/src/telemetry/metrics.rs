@@ -189,9 +189,11 @@ pub fn exposition(status: &Status, now_ms: i64) -> String {
         text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
         for (values, value) in (metric.read)(status, now_ms) {
             let escape = |value: String| value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-            let labels = metric.labels.iter().zip(values).map(|(label, value)| format!("{label}=\"{}\"", escape(value)));
+            let labels =
+                metric.labels.iter().zip(values).map(|(label, value)| format!("{label}=\"{}\"", escape(value)));
             let labels = labels.collect::<Vec<_>>().join(",");
-            text += &if labels.is_empty() { format!("{name} {value}\n") } else { format!("{name}{{{labels}}} {value}\n") };
+            text +=
+                &if labels.is_empty() { format!("{name} {value}\n") } else { format!("{name}{{{labels}}} {value}\n") };
         }
     }
     text

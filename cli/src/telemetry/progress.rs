@@ -33,7 +33,8 @@ impl Progress {
     }
 
     pub fn show(&mut self, status: &Status) {
-        let loading: BTreeMap<_, _> = status.sources.iter().filter(|(_, source)| source.phase == Phase::Loading).collect();
+        let loading: BTreeMap<_, _> =
+            status.sources.iter().filter(|(_, source)| source.phase == Phase::Loading).collect();
         for (_, bar) in self.bars.extract_if(.., |stream, _| !loading.contains_key(stream)) {
             bar.finish_and_clear();
             self.screen.remove(&bar);
@@ -51,7 +52,9 @@ impl Progress {
             let Some(bar) = self.bars.get(stream) else { continue };
             if let Some(expected) = source.expected {
                 if bar.length().is_none() {
-                    bar.set_style(style("{prefix:24!} {bar:14.cyan} {human_pos:>9}/{human_len:<9} {rate:>6}/s  {eta} left"));
+                    bar.set_style(style(
+                        "{prefix:24!} {bar:14.cyan} {human_pos:>9}/{human_len:<9} {rate:>6}/s  {eta} left",
+                    ));
                 }
                 bar.set_length(expected.max(source.loaded));
             }
