@@ -139,6 +139,32 @@ impl Endpoint {
     pub fn database(&self) -> Option<String> {
         Some(decoded(self.url().ok()?.path().trim_matches('/'))).filter(|database| !database.is_empty())
     }
+
+    /// The authorities in `ca_certificate` and in `also`, each as DER.
+    pub(crate) fn certificates(&self, also: Option<&str>) -> Result<Vec<Vec<u8>>> {
+        let mut certificates = Vec::new();
+        for file in self.settings.ca_certificate.as_deref().into_iter().chain(also.map(Path::new)) {
+            let file = self.base_dir.join(file);
+            let unreadable = |cause: &dyn fmt::Display| {
+                Error::settings(format!("could not read the certificates in {}", file.display()))
+                    .detail(cause)
+                    .hint("Name a PEM file with the certificate of the server's authority.")
+            };
+            let pem = std::fs::read(&file).map_err(|cause| unreadable(&cause))?;
+            let found = native_tls::Certificate::stack_from_pem(&pem).map_err(|cause| unreadable(&cause))?;
+            if found.is_empty() {
+                return Err(unreadable(&"there are none"));
+            }
+            certificates.extend(found.iter().filter_map(|certificate| certificate.to_der().ok()));
+        }
+        Ok(certificates)
+    }
+}
+
+/// Whether traffic to the host stays on this machine, and so may go without TLS.
+pub(crate) fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
+    address.map_or(host.eq_ignore_ascii_case("localhost"), |address| address.is_loopback())
 }
 
 fn decoded(text: &str) -> String {

@@ -1,6 +1,8 @@
 //! Connections to warehouses, shared by models and targets. Every call blocks.
 
+pub mod clickhouse;
 mod endpoint;
+pub mod postgres;
 mod source;
 pub mod sqlite;
 

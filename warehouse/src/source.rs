@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use spoke_proto::{Column, Error, Result, Row, Schema, Value};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Endpoint, System, sqlite};
+use crate::{Endpoint, System, clickhouse, postgres, sqlite};
 
 /// Takes a query's result. An error from either method ends the read and becomes its result.
 pub trait RowSink {
@@ -46,8 +46,14 @@ fn run(endpoint: &Endpoint, sql: &str, stop: &CancellationToken, mut output: Out
     let sql = sql.trim().trim_end_matches(';');
     match endpoint.system {
         System::Sqlite => sqlite::read(endpoint, sql, stop, &mut output),
+        System::Postgres => postgres::read(endpoint, sql, stop, &mut output),
+        System::ClickHouse => clickhouse::read(endpoint, sql, stop, &mut output),
         other => Err(Error::settings(format!("a model cannot read from {}", other.name()))),
     }
+}
+
+pub(crate) fn not_a_query() -> Error {
+    Error::settings("the SQL is not a query").hint("A model only reads: write one SELECT.")
 }
 
 pub(crate) fn stopped() -> Error {

@@ -9,10 +9,10 @@ use spoke_proto::{Column, ColumnType, Error, ErrorKind, Result, Value};
 use tokio_util::sync::CancellationToken;
 
 use crate::Endpoint;
-use crate::source::{Cell, Output, hex_of, stopped, text_of};
+use crate::source::{Cell, Output, hex_of, not_a_query, stopped, text_of};
 
 /// How long to wait for someone else's lock before reporting it.
-const BUSY: Duration = Duration::from_secs(5);
+pub const BUSY: Duration = Duration::from_secs(5);
 /// How much of a result may be held to find the type of a column that declares none.
 const SAMPLE_CELLS: usize = 100_000;
 const SAMPLE_BYTES: usize = 4 << 20;
@@ -61,7 +61,7 @@ pub(crate) fn read(endpoint: &Endpoint, sql: &str, stop: &CancellationToken, out
         other => other,
     })?;
     if !statement.readonly() || statement.column_count() == 0 {
-        return Err(Error::settings("the SQL is not a query").hint("A model only reads: write one SELECT."));
+        return Err(not_a_query());
     }
     let declared =
         statement.columns().into_iter().map(|c| (c.name().to_owned(), c.decl_type().and_then(declared_type)));

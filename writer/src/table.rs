@@ -2,10 +2,12 @@
 
 mod books;
 mod changes;
+mod clickhouse;
 mod fit;
 mod inspect;
 mod names;
 pub mod plan;
+mod postgres;
 pub mod sql;
 mod sqlite;
 pub mod store;
@@ -42,8 +44,11 @@ impl Target {
     }
 
     fn open(&self, access: Access) -> Result<Box<dyn Store>> {
+        let schema = self.settings.schema.clone();
         Ok(match self.endpoint.system {
             System::Sqlite => Box::new(sqlite::Sqlite::open(&self.endpoint, access)?),
+            System::Postgres => Box::new(postgres::Postgres::open(&self.endpoint, schema, access)?),
+            System::ClickHouse => Box::new(clickhouse::ClickHouse::open(&self.endpoint, schema)?),
             other => return Err(Error::settings(format!("this build cannot write to {}", other.name()))),
         })
     }

@@ -1,10 +1,12 @@
 //! Starts the real services that tests need, on loopback. A service that cannot start panics and says why.
 
+pub mod clickhouse;
 #[cfg(feature = "docker")]
 pub mod docker;
 pub mod install;
 pub mod kafka;
 pub mod kubernetes;
+pub mod postgres;
 mod proxy;
 pub mod registry;
 mod server;

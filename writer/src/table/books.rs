@@ -42,7 +42,9 @@ pub struct Made {
     pub base: String,
     /// Those names, in lower case.
     pub relations: BTreeSet<String>,
-    /// With fewer than this, someone has dropped one.
+    /// The columns of the stream's schema when the table was last widened.
+    pub width: usize,
+    /// Those that Spoke had given the table by then. With fewer, someone has dropped or renamed one.
     pub columns: usize,
 }
 
@@ -91,7 +93,7 @@ impl Made {
         };
         let is_taken = |base: &str| names(base).any(|name| name == NOTES || taken(&name));
         let base = fitted(wanted, dialect.max_name_bytes - ENDING_BYTES, is_taken);
-        Self { relations: names(&base).collect(), base, columns: 0 }
+        Self { relations: names(&base).collect(), base, width: 0, columns: 0 }
     }
 }
 

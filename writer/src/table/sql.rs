@@ -139,7 +139,7 @@ impl<E: Sql> Store for E {
         )
     }
 
-    fn remove(&mut self, table: &Table, removals: &[Removal]) -> Result<()> {
+    fn remove(&mut self, table: &Table, removals: &[Removal], _: i64) -> Result<()> {
         let (name, key) = (self.qualified(&table.name), quoted(&table.key().name));
         for removals in removals.chunks(KEYS_PER_STATEMENT) {
             let keys: Vec<&str> = removals.iter().map(|removal| removal.key.as_str()).collect();

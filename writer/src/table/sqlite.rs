@@ -9,7 +9,7 @@ use rusqlite::{Connection, OpenFlags, Statement, params_from_iter};
 use spoke_proto::names::suffix;
 use spoke_proto::{ColumnType, Error, Result, Row, Value};
 use spoke_warehouse::Endpoint;
-use spoke_warehouse::sqlite::{error, open};
+use spoke_warehouse::sqlite::{BUSY, error, open};
 
 use super::plan::{Field, Table};
 use super::sql::{Sql, list, names, on_conflict, quoted};
@@ -40,6 +40,8 @@ pub struct Sqlite {
     /// Of the file that is open.
     inode: Option<u64>,
     access: Access,
+    /// Rows have been deleted whose old pages may still be in the write-ahead log.
+    has_deleted: bool,
 }
 
 fn inode(path: &Path) -> Option<u64> {
@@ -59,7 +61,15 @@ impl Sqlite {
             }
         };
         connection.set_prepared_statement_cache_capacity(64);
-        Ok(Self { connection, inode: inode(&path), path, access })
+        Ok(Self { connection, inode: inode(&path), path, access, has_deleted: true })
+    }
+
+    /// Waits for no reader. If one is in the way, the next commit tries again.
+    fn empty_wal(&mut self) -> Result<()> {
+        self.connection.busy_timeout(Duration::ZERO).map_err(error)?;
+        let is_busy = self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
+        self.has_deleted = is_busy.unwrap_or(true);
+        self.connection.busy_timeout(BUSY).map_err(error)
     }
 
     fn run(&self, sql: &str) -> Result<()> {
@@ -94,7 +104,8 @@ impl Session for Sqlite {
     }
 
     fn commit(&mut self) -> Result<()> {
-        self.run("COMMIT")
+        self.run("COMMIT")?;
+        if self.has_deleted && self.access == Access::Write { self.empty_wal() } else { Ok(()) }
     }
 
     fn rollback(&mut self) -> Result<()> {
@@ -169,7 +180,9 @@ impl Sql for Sqlite {
     }
 
     fn execute(&mut self, sql: &str, parameters: &[&str]) -> Result<u64> {
-        self.connection.execute(sql, params_from_iter(parameters)).map(|rows| rows as u64).map_err(error)
+        let rows = self.connection.execute(sql, params_from_iter(parameters)).map_err(error)?;
+        self.has_deleted |= rows > 0 && sql.starts_with("DELETE");
+        Ok(rows as u64)
     }
 
     fn query(&mut self, sql: &str, parameters: &[&str]) -> Result<Vec<Vec<String>>> {

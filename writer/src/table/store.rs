@@ -125,8 +125,8 @@ pub trait Store: Session {
     /// Creates or replaces a view of [`Table::shown`]. Columns are only ever added at its end.
     fn define_view(&mut self, table: &Table, view: &View) -> Result<()>;
 
-    /// Removes every row with these keys. Harmless to repeat.
-    fn remove(&mut self, table: &Table, removals: &[Removal]) -> Result<()>;
+    /// Removes every row with these keys. Harmless to repeat. An engine that keeps markers gives them this `_fill`.
+    fn remove(&mut self, table: &Table, removals: &[Removal], fill: i64) -> Result<()>;
 
     /// The highest `_version` that the table has for a key.
     fn version_of(&mut self, table: &Table, key: &str) -> Result<Option<i64>>;

@@ -145,7 +145,8 @@ impl Survey<'_> {
         let columns = relation.as_ref().map_or(&[][..], |relation| &relation.columns);
         let table = Table::new(&made.0.base, made.1, self.codec.clone(), store.dialect(), columns);
         // Another writer may already have added columns that this one has not heard of.
-        let is_whole = relation.is_some() && columns.len() >= made.0.columns;
+        let is_behind = self.codec.schema().columns.len() < made.0.width;
+        let is_whole = relation.is_some() && (is_behind || table.fields().len() >= made.0.columns);
         Ok(Found { is_whole, table, exists: relation.is_some() })
     }
 
@@ -213,7 +214,9 @@ impl Survey<'_> {
         } else if !added.is_empty() {
             store.add_columns(&table, &Vec::from_iter(added.iter().map(|&at| table.field(at))))?;
         }
-        made.columns = table.fields().len().max(if is_whole { made.columns } else { 0 });
+        if table.schema().columns.len() >= made.width || !exists {
+            (made.width, made.columns) = (table.schema().columns.len(), table.fields().len());
+        }
         for view in &table.views {
             let shown = store.describe(&view.name)?.map(|relation| BTreeSet::from_iter(relation.columns));
             if !is_whole || shown.is_none_or(|shown| table.shown().any(|field| !shown.contains(&field.name))) {

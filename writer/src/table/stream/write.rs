@@ -50,7 +50,7 @@ impl StreamTables {
         }
         let mut rejects = Vec::new();
         if let Some(history) = &self.history {
-            store.remove(history, &changes::erasures(history, &changes))?;
+            store.remove(history, &changes::erasures(history, &changes), self.claim.fill)?;
         }
         if let Some(history) = self.history.as_ref().filter(|_| self.claim.keeps_history) {
             let puts = changes::history(history, self.claim.fill, &changes);
@@ -61,7 +61,11 @@ impl StreamTables {
         }
         let folded = changes::fold(&self.current, self.claim.fill, changes);
         let Folded { puts, removals, likely_new } = &folded;
-        store.remove(&self.current, &Vec::from_iter(removals.iter().map(|(_, removal)| removal.clone())))?;
+        store.remove(
+            &self.current,
+            &Vec::from_iter(removals.iter().map(|(_, removal)| removal.clone())),
+            self.claim.fill,
+        )?;
         let refused = put(store, &self.current, &puts.rows, 0..puts.rows.len(), *likely_new && !self.is_refilling())?;
         for (at, error) in &refused {
             let origin = &puts.origins[*at];
