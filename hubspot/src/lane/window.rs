@@ -28,6 +28,7 @@ struct Report {
 pub(super) struct Ticket {
     call: u64,
     held: usize,
+    in_flight: usize,
     side: bool,
 }
 
@@ -59,7 +60,7 @@ impl Window {
         self.in_flight += 1;
         self.side_calls += usize::from(side);
         self.admitted += 1;
-        Ticket { call: self.admitted, held: self.held(), side }
+        Ticket { call: self.admitted, held: self.held(), in_flight: self.in_flight - 1, side }
     }
 
     pub fn answer(&mut self, ticket: Ticket, now: Instant) {
@@ -70,7 +71,10 @@ impl Window {
     /// HubSpot had counted `used` calls when it took this one. Only the latest call's figure is kept.
     pub fn report(&mut self, ticket: Ticket, used: usize, now: Instant) {
         if self.reported.as_ref().is_none_or(|report| report.call < ticket.call) {
-            self.reported = Some(Report { others: used as isize - ticket.held as isize, call: ticket.call, at: now });
+            let surplus = used as isize - ticket.held as isize;
+            // A shortfall may be calls that this one overtook. Only the rest shows that HubSpot counts fewer.
+            let others = surplus.max((surplus + ticket.in_flight as isize).min(0));
+            self.reported = Some(Report { others, call: ticket.call, at: now });
         }
     }
 
