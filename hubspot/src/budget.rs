@@ -36,7 +36,8 @@ pub(crate) struct Budget {
     share: f64,
     fixed: Option<u64>,
     account_limit: u64,
-    zone: TimeZone,
+    /// `None` until the account is known.
+    zone: Option<TimeZone>,
     day: String,
     span_ms: Range<i64>,
     /// By instance: its day, and its calls on that day.
@@ -58,7 +59,7 @@ impl Budget {
             share: settings.daily_share,
             fixed: settings.daily_calls,
             account_limit: ASSUMED_DAILY_LIMIT,
-            zone: TimeZone::UTC,
+            zone: None,
             day: String::new(),
             span_ms: 0..0,
             elsewhere: BTreeMap::new(),
@@ -73,8 +74,8 @@ impl Budget {
 
     /// The account's zone and HubSpot's clock are known now. What was spent to learn them still counts.
     pub fn set_zone(&mut self, zone: TimeZone, now_ms: i64) {
-        self.zone = zone;
-        (self.day, self.span_ms) = day_at(now_ms, &self.zone);
+        self.zone = Some(zone);
+        (self.day, self.span_ms) = day_at(now_ms, self.zone());
         self.believed_until_ms = self.horizon(now_ms);
     }
 
@@ -101,7 +102,7 @@ impl Budget {
         } else {
             return Ok(());
         };
-        let until = zoned(until_ms, &self.zone).strftime("%F %R %Z");
+        let until = zoned(until_ms, self.zone()).strftime("%F %R %Z");
         let detail = format!("calls can go on at {until}, once the account's midnight has passed");
         Err(Spent { until_ms, error: Error::transient(why).detail(detail).hint(hint) })
     }
@@ -170,12 +171,18 @@ impl Budget {
     fn roll(&mut self, now_ms: i64) {
         // Only forwards, or a small correction of the clock at midnight would wipe the count.
         if now_ms >= self.span_ms.end {
-            (self.day, self.span_ms) = day_at(now_ms, &self.zone);
-            self.spent.clear();
+            (self.day, self.span_ms) = day_at(now_ms, self.zone());
+            if self.zone.is_some() {
+                self.spent.clear();
+            }
         }
         if now_ms >= self.believed_until_ms {
             (self.counters, self.refused, self.believed_until_ms) = ([None; 2], false, self.horizon(now_ms));
         }
+    }
+
+    fn zone(&self) -> TimeZone {
+        self.zone.clone().unwrap_or(TimeZone::UTC)
     }
 
     fn horizon(&self, now_ms: i64) -> i64 {
@@ -208,13 +215,13 @@ impl Budget {
     }
 }
 
-fn zoned(ms: i64, zone: &TimeZone) -> ZonedDateTime {
-    Timestamp::from_millisecond(ms).unwrap_or_default().to_zoned_datetime(zone.clone())
+fn zoned(ms: i64, zone: TimeZone) -> ZonedDateTime {
+    Timestamp::from_millisecond(ms).unwrap_or_default().to_zoned_datetime(zone)
 }
 
 /// The date, and its span, which is not always 24 hours.
-fn day_at(now_ms: i64, zone: &TimeZone) -> (String, Range<i64>) {
-    let date = zoned(now_ms, zone).date();
+fn day_at(now_ms: i64, zone: TimeZone) -> (String, Range<i64>) {
+    let date = zoned(now_ms, zone.clone()).date();
     let start =
         |date: jiff::civil::Date| date.to_zoned_datetime(zone.clone()).ok().map(|at| at.timestamp().as_millisecond());
     let end = date.tomorrow().ok().and_then(start);

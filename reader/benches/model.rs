@@ -54,7 +54,9 @@ fn main() {
     let unchanged = rounds.iter().map(|round| round.1).min().unwrap();
     warehouse.execute("update accounts set seats = -1 where rowid % ? = 0", [(rows / 100).max(1) as i64]).unwrap();
     let changed = timed(run);
-    for (what, time) in [("just reading", read), ("first run", first), ("unchanged", unchanged), ("100 changed", changed)] {
+    for (what, time) in
+        [("just reading", read), ("first run", first), ("unchanged", unchanged), ("100 changed", changed)]
+    {
         println!("{what:<13} {:>7.2} s {:>6.2} x", time.as_secs_f64(), time.div_duration_f64(read));
     }
     println!("{rows} rows, peak memory {}", peak_memory());

@@ -166,10 +166,11 @@ impl<'a, J: Job> Worker<'a, J> {
             if !commands.is_empty() || due == Due::Now && Instant::now() >= retry_at {
                 let resync = commands.values().any(|value| stored::from_bytes(value) != Ok(false));
                 let result = tracing::info_span!("read", stream = self.stream).in_scope(|| job.run(outbox, resync));
+                // Entries and state go into the outbox together, so what a run did before it ended is worth keeping.
+                outbox.commit()?;
                 if outbox.halt.is_cancelled() {
                     break;
                 }
-                outbox.discard();
                 self.report(ctx, outbox, commands.into_keys().collect(), &result)?;
                 match result {
                     Ok(()) => retry_pause = FIRST_RETRY,

@@ -80,7 +80,8 @@ async fn the_table_of_types_agrees_with_the_account() {
         let defined = client.properties(Purpose::Metadata, object, Sensitivity::Ordinary).await.unwrap();
         assert!(defined.iter().any(|property| property.name == object.modified_property), "{}", object.name);
         assert!(object.created_among(&defined).is_some(), "{}", object.name);
-        let bin = client.list(Purpose::Load, object, &ListRequest { archived: true, ..Default::default() }, |_| ()).await;
+        let bin =
+            client.list(Purpose::Load, object, &ListRequest { archived: true, ..Default::default() }, |_| ()).await;
         assert_eq!(bin.err().map(|error| error.kind), (!object.bin_listable).then_some(ErrorKind::Refused));
     }
     assert_eq!(client.object_type("P_Cars").await.unwrap().path(), cars);

@@ -67,7 +67,8 @@ async fn a_search_page_and_a_batch_with_a_missing_id() {
     let (contacts, search) = (object("contacts"), Search::default());
     let hits = exchange("contacts-search", 0).await.search(Purpose::Poll, &contacts, &search, |r| r.id).await.unwrap();
     assert_eq!((hits.total, hits.items.len(), hits.items[0]), (10, 5, 73_183_578_356));
-    let (client, read) = (body(207, "errors/207-update-not-found.json").await, BatchRead { ids: &[1], ..Default::default() });
+    let (client, read) =
+        (body(207, "errors/207-update-not-found.json").await, BatchRead { ids: &[1], ..Default::default() });
     assert_eq!(client.batch_read(Purpose::Poll, &contacts, &read, |r| r.id).await.unwrap().items, [171_591_000_199]);
 }
 

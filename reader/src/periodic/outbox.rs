@@ -74,6 +74,7 @@ impl Outbox {
         self.raw.push(entry);
     }
 
+    /// The layout goes first in every commit that has rejects, since a processor that lost its state has none.
     pub fn send_reject(&mut self, entry: Entry) {
         if !std::mem::replace(&mut self.rejects_declared, true) {
             self.send(&Entry::Layout(reject::layout()));
@@ -147,15 +148,8 @@ impl Outbox {
             }
             crash_point("reader.after_periodic_commit");
         }
-        self.committed_at = Instant::now();
+        (self.committed_at, self.rejects_declared) = (Instant::now(), false);
         Ok(())
-    }
-
-    /// Forgets what a failed run had not yet committed.
-    pub(super) fn discard(&mut self) {
-        self.pending = Commit::default();
-        self.raw.take_messages();
-        self.rejects_declared = false;
     }
 
     fn scan(&self, from: &[u8], to: &[u8], mut visit: impl FnMut(&[u8], &[u8]) -> ControlFlow<()>) -> Result<()> {

@@ -155,7 +155,8 @@ fn members_leave_with_their_list_and_a_round_goes_on_where_it_stopped() {
     bench.sim.remove_item(Listing::Lists, &lists[0]);
     bench.sim.remove_members(&lists[1], &bench.sim.members(&lists[1])[..5]);
     bench.run_after(25 * HOUR);
-    let mut members: Vec<u64> = bench.sent("list_memberships").column("record_id").iter().map(|id| id.parse().unwrap()).collect();
+    let mut members: Vec<u64> =
+        bench.sent("list_memberships").column("record_id").iter().map(|id| id.parse().unwrap()).collect();
     members.sort_unstable();
     assert_eq!(members, bench.sim.members(&lists[1]));
 }

@@ -25,12 +25,16 @@ impl Bench {
             settings: ModelSettings::new("sqlite:warehouse.db", "select * from health", &["id"]),
             _folder: folder,
         };
-        bench.sql(&format!("pragma journal_mode = wal; create table health (id text, score integer); insert into health {rows}"));
+        bench.sql(&format!(
+            "pragma journal_mode = wal; create table health (id text, score integer); insert into health {rows}"
+        ));
         bench
     }
 
     fn with_rows(count: usize) -> Self {
-        Self::new(&format!("with recursive n(i) as (select 1 union all select i + 1 from n limit {count}) select i, i from n"))
+        Self::new(&format!(
+            "with recursive n(i) as (select 1 union all select i + 1 from n limit {count}) select i, i from n"
+        ))
     }
 
     fn sql(&self, sql: &str) {
@@ -78,7 +82,10 @@ fn null_and_repeated_keys_are_set_aside_and_keep_their_last_good_row() {
     bench.run();
     bench.sql("update health set score = 5 where id = 'a'; insert into health values ('a', 6), ('n', 7), ('n', 7), (null, 8), ('', 9)");
     assert_eq!(bench.run().column("score"), ["1", "2"]);
-    assert_eq!(Sent::of(&bench.ctx, "rejects").column("code"), ["null_key", "null_key", "repeated_key", "repeated_key"]);
+    assert_eq!(
+        Sent::of(&bench.ctx, "rejects").column("code"),
+        ["null_key", "null_key", "repeated_key", "repeated_key"]
+    );
     assert_eq!(bench.rejected(), 6);
 
     bench.command(Action::ResyncStream { stream: "health".into() });
@@ -167,7 +174,8 @@ fn random_changes_end_at_the_querys_rows() {
     }
     bench.sql("delete from health where rowid not in (select max(rowid) from health group by id)");
     let mut query = bench.warehouse.prepare("select id, cast(score as text) from health order by id").unwrap();
-    let truth: Vec<(String, String)> = query.query_map([], |row| row.try_into()).unwrap().map(|row| row.unwrap()).collect();
+    let truth: Vec<(String, String)> =
+        query.query_map([], |row| row.try_into()).unwrap().map(|row| row.unwrap()).collect();
     let sent = bench.run();
     assert_eq!(sent.rows.iter().map(|(id, row)| (id.clone(), row["score"].clone())).collect::<Vec<_>>(), truth);
     assert_eq!((Sent::of(&bench.ctx, "rejects").rows.len(), bench.rejected()), (0, 0));
