@@ -93,7 +93,7 @@ impl Spans {
         }
         // With no count, or past it, guess that as much is left as has been read.
         let left = self.expected.and_then(|expected| expected.checked_sub(self.records)).unwrap_or(self.records);
-        let most = left.div_ceil(PAGE).saturating_sub(self.spans.len() as u64 - 1);
+        let most = left.div_ceil(PAGE).saturating_sub(self.spans.len().saturating_sub(1) as u64);
         let pages_left = |span: &Span| {
             let width = span.ids.end.min(self.top).saturating_sub(span.ids.start);
             span.ids_per_page.map_or(0, |ids_per_page| (width / ids_per_page).min(most))
