@@ -201,7 +201,7 @@ impl RowSink for Reading<'_> {
 
     fn row(&mut self, row: Row) -> Result<()> {
         let snapshot = self.snapshot.as_mut().expect("columns come before rows");
-        if snapshot.rows % ROWS_BETWEEN_REPORTS == 0 && self.model.progress.layout.is_none() {
+        if snapshot.rows.is_multiple_of(ROWS_BETWEEN_REPORTS) && self.model.progress.layout.is_none() {
             self.model.ctx.board.update(|status| status.source(self.model.name).loaded = snapshot.rows);
         }
         snapshot.add(&row)

@@ -99,13 +99,17 @@ fn session(ctx: &StageContext, name: &str, jobs: &mut [impl Job]) -> Result<Resu
         };
         let threads: Vec<_> = workers.iter().map(spawn).collect();
         let mut listened = Ok(());
-        while !threads.iter().all(ScopedJoinHandle::is_finished) && !halt.is_cancelled() && !ctx.drain.is_cancelled() {
+        while !threads.iter().all(ScopedJoinHandle::is_finished) && !halt.is_cancelled() && !is_ending(ctx) {
             listened = take_commands(TICK).inspect_err(|_| halt.cancel());
         }
         (listened, threads.into_iter().map(joined).collect::<Vec<_>>())
     });
     stage.lock().as_ref().map_err(Error::clone)?;
     listened.map(|()| results.into_iter().collect())
+}
+
+fn is_ending(ctx: &StageContext) -> bool {
+    ctx.once || ctx.drain.is_cancelled()
 }
 
 /// A panic is a fault in Spoke, and goes on to the caller.
@@ -157,7 +161,7 @@ impl<'a, J: Job> Worker<'a, J> {
         job.restore(outbox)?;
         let (mut retry_at, mut retry_pause) = (Instant::now(), FIRST_RETRY);
         while !outbox.halt.is_cancelled() {
-            let last_turn = ctx.once || ctx.drain.is_cancelled();
+            let last_turn = is_ending(ctx);
             let commands = match self.commanded.swap(false, Ordering::SeqCst) {
                 true => outbox.entries(&self.command_key(b""))?,
                 false => Default::default(),
