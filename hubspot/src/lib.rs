@@ -22,6 +22,7 @@ mod request;
 mod settings;
 mod transport;
 pub mod wire;
+pub mod write;
 
 pub use account::Account;
 pub use answer::{ApiError, Outcome, Refusal};

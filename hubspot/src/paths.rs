@@ -53,17 +53,19 @@ pub const OWNERS: Endpoint = general("/crm/owners/2026-09");
 
 pub const LINKS_READ: Endpoint = associations("/crm/associations/2026-09/{}/{}/batch/read");
 pub const LINKS_CREATE: Endpoint = associations("/crm/associations/2026-09/{}/{}/batch/create");
-pub const LINKS_CREATE_DEFAULT: Endpoint = associations("/crm/associations/2026-09/{}/{}/batch/associate/default");
 pub const LINKS_ARCHIVE: Endpoint = associations("/crm/associations/2026-09/{}/{}/batch/archive");
 pub const LINK_LABELS_ARCHIVE: Endpoint = associations("/crm/associations/2026-09/{}/{}/batch/labels/archive");
 pub const LINK_LABELS: Endpoint = associations("/crm/associations/2026-09/{}/{}/labels");
 
 pub const LISTS_SEARCH: Endpoint = general("/crm/lists/2026-09/search");
+pub const LIST: Endpoint = general("/crm/lists/2026-09/{}");
 pub const LIST_MEMBERS: Endpoint = general("/crm/lists/2026-09/{}/memberships");
 pub const LIST_MEMBERS_CHANGE: Endpoint = general("/crm/lists/2026-09/{}/memberships/add-and-remove");
 
 pub const EVENTS_SEND: Endpoint = general("/events/custom/2026-09/send/batch");
 pub const EVENT_DEFINITIONS: Endpoint = general("/events/custom/2026-09/event-definitions");
+pub const EVENT_DEFINITION: Endpoint = general("/events/custom/2026-09/event-definitions/{}");
+pub const APP_EVENTS: Endpoint = general("/integrators/timeline/2026-03/events/batch");
 pub const TIMELINE_EVENTS: Endpoint = general("/integrators/timeline/v3/events/batch/create");
 
 pub const MARKETING_EMAILS: Endpoint = general("/marketing/emails/2026-09");

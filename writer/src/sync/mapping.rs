@@ -111,7 +111,7 @@ pub fn is_pipeline(property: &str) -> bool {
 
 impl Mapping {
     pub fn key_values(&self, cells: &Cells) -> Result<Vec<String>, Problem> {
-        let value = |key: &Field| Ok(key.convert(key.cell(cells), None)?.trim().to_owned());
+        let value = |key: &Field| key.convert(key.cell(cells), None).map(|value| value.trim().to_owned());
         let keys: Vec<String> = self.keys.iter().map(value).collect::<Result<_, _>>()?;
         if keys.iter().all(String::is_empty) {
             return Err(self.keys[0].blame(Problem::new("no_key", "the row has no value to match on"), cells));

@@ -1,10 +1,13 @@
 //! Why a row is set aside.
 
+use spoke_hubspot::write::Rejection;
+
 /// The row's record, or the other end of its link, may yet be created, so these are tried again sooner.
 pub const NO_MATCH: &str = "no_match";
 pub const LINK_WAITING: &str = "link_waiting";
 /// The row left its stream and its record was left alone.
 pub const REVIEW: &str = "review";
+pub const ERASED: &str = "erased";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
@@ -24,7 +27,17 @@ impl Problem {
         Self { column: column.map(str::to_owned), value: value.map(|value| value.to_string()), ..self }
     }
 
+    pub fn is_erasure(&self) -> bool {
+        self.code == ERASED
+    }
+
     pub fn is_waiting(&self) -> bool {
         matches!(self.code.as_str(), NO_MATCH | LINK_WAITING)
+    }
+}
+
+impl From<Rejection> for Problem {
+    fn from(rejection: Rejection) -> Self {
+        Self::new(&rejection.code, format!("HubSpot refused it: {}", rejection.message))
     }
 }

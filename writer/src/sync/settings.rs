@@ -44,7 +44,7 @@ pub struct SyncSettings {
     pub associations: BTreeMap<String, AssociationSettings>,
     /// What happens to a record whose row leaves. The default is `review`.
     pub on_removed: Option<OnRemoved>,
-    /// What happens to a row whose record someone archived or erased in HubSpot.
+    /// What happens to a row whose record someone archived or erased in HubSpot, or to an event that matches none.
     #[serde(default)]
     pub on_missing: OnMissing,
     /// Put the row's value back when the reader sees someone overwrite an `always` field.
@@ -219,7 +219,7 @@ pub enum OnMissing {
     /// List the row in `rejects`.
     #[default]
     Review,
-    /// Create the record again.
+    /// Create the record again. For an event, send it by email address, so that HubSpot creates the contact.
     Create,
 }
 
@@ -315,7 +315,7 @@ impl SyncSettings {
             ("mode", self.mode.is_some(), records, "records"),
             ("associations", !self.associations.is_empty(), records, "records"),
             ("on_removed", self.on_removed.is_some(), records, "records"),
-            ("on_missing", self.on_missing != OnMissing::Review, records, "records"),
+            ("on_missing", self.on_missing != OnMissing::Review, !list, "records or events"),
             ("restore", self.restore, records, "records"),
             ("write", timed, records, "records"),
             ("fields", !self.fields.is_empty(), !list, "records or events"),
@@ -375,6 +375,13 @@ impl SyncSettings {
         let keys = self.matching.keys().iter().chain(links).map(|key| key.column.as_str());
         let fields = self.fields.values().filter_map(FieldSettings::column);
         keys.chain(fields).chain(self.occurred_at.as_deref()).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Stands for the settings that decide what the ledger's rows mean.
+    pub(super) fn digest(&self) -> u64 {
+        let Self { from, mode, matching, fields, associations, on_removed, on_missing, occurred_at, .. } = self;
+        let meaning = (from, mode, matching, fields, associations, on_removed, on_missing, occurred_at);
+        xxhash_rust::xxh3::xxh3_64(format!("{meaning:?}").as_bytes())
     }
 
     /// The name of the object's stream, if the sync writes records.
