@@ -2,4 +2,6 @@
 
 mod chart;
 mod consumers;
+mod faults;
 mod http_target;
+mod main_job;

@@ -3,6 +3,7 @@
 mod pipeline;
 mod process;
 pub mod receiver;
+mod service;
 pub mod topics;
 pub mod truth;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use pipeline::{Backend, Pipeline};
 pub use process::{Outcome, Process, repository, spoke_binary};
+pub use service::Service;
 
 /// `small` by default, and `full` with `SPOKE_TEST_SCALE=full`.
 pub fn scaled<T>(small: T, full: T) -> T {
@@ -18,10 +20,13 @@ pub fn scaled<T>(small: T, full: T) -> T {
 }
 
 /// Tries until it succeeds, and at the deadline fails with the last reason. Slow attempts get long pauses, so that
-/// checking leaves the processor to what is being checked.
+/// checking leaves the processor to what is being checked. `SPOKE_TEST_PATIENCE` sets the deadline, in seconds.
 #[track_caller]
 pub fn wait_for<T, E: Display>(what: &str, mut attempt: impl FnMut() -> Result<T, E>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(scaled(180, 900));
+    let deadline = Instant::now()
+        + Duration::from_secs(
+            std::env::var("SPOKE_TEST_PATIENCE").map_or(scaled(180, 900), |seconds| seconds.parse().unwrap()),
+        );
     loop {
         let began = Instant::now();
         match attempt() {

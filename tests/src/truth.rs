@@ -21,7 +21,7 @@ pub fn table_equals_account(pipeline: &Pipeline, account: &Account, object: &str
     let database = pipeline.database()?;
     let mut select =
         database.prepare(&format!("select * from {object}_all where _id = ?")).map_err(|e| e.to_string())?;
-    let names: Vec<String> = select.column_names().into_iter().map(str::to_owned).collect();
+    let names: Vec<String> = select.column_names().map(str::to_owned).collect();
     let mut rows = 0;
     for record in account.records(object) {
         let found = select.query_row([record.id.to_string()], |row| {
