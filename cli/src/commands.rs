@@ -1,12 +1,18 @@
 //! The commands, in the order in which a new user meets them.
 
+mod check;
+mod demo;
+mod init;
 mod login;
+mod query;
 mod rejects;
 mod request;
 mod run;
+mod setup;
 mod simulate;
-pub mod status;
+mod status;
 mod tail;
+mod verify;
 
 use clap::CommandFactory;
 use spoke_proto::Result;
@@ -19,6 +25,12 @@ use crate::settings::{reference, schema};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Run the whole pipeline on a simulated account; needs no account, broker or file
+    Demo(demo::Args),
+    /// Look at your account and write a settings file
+    Init(init::Args),
+    /// Test the settings, scopes, SQL, targets and syncs, and predict the API calls
+    Check,
     /// Run the reader, the processor and the writer until stopped
     Run(run::Args),
     /// Run only the reader: HubSpot and models to the raw topic
@@ -31,6 +43,10 @@ pub enum Command {
     Status(status::Args),
     /// Print a stream's events as lines of JSON
     Tail(tail::Args),
+    /// Try SQL on the current rows
+    Query(query::Args),
+    /// Compare HubSpot with each target and sync, record by record
+    Verify(verify::Args),
     /// Read a stream again, refill a target, or send a sync's records again
     Resync(request::ResyncArgs),
     /// Run a model now
@@ -41,6 +57,8 @@ pub enum Command {
     Approve(request::ApproveArgs),
     /// Give an OAuth app consent to use your account
     Login(login::Args),
+    /// Create the properties in HubSpot that the syncs need
+    Setup(setup::Args),
     /// Serve a simulated HubSpot account
     Simulate(simulate::Args),
     /// Print the JSON Schema of the settings file
@@ -64,17 +82,23 @@ impl Command {
 
     pub fn run(self, app: &App) -> Result<Exit> {
         match self {
+            Self::Demo(args) => demo::run(app, &args),
+            Self::Init(args) => init::run(app, args),
+            Self::Check => check::run(app),
             Self::Run(args) => run::run(app, &Role::ALL, &args),
             Self::Reader(args) => run::run(app, &[Role::Reader], &args.into()),
             Self::Processor(args) => run::run(app, &[Role::Processor], &args.into()),
             Self::Writer(args) => run::run(app, &[Role::Writer], &args.into()),
             Self::Status(args) => status::run(app, &args),
             Self::Tail(args) => tail::run(app, &args),
+            Self::Query(args) => query::run(app, &args),
+            Self::Verify(args) => verify::run(app, &args),
             Self::Resync(args) => request::resync(app, &args),
             Self::Trigger(args) => request::trigger(app, &args),
             Self::Rejects(args) => rejects::run(app, &args),
             Self::Approve(args) => request::approve(app, &args),
             Self::Login(args) => login::run(app, &args),
+            Self::Setup(args) => setup::run(app, &args),
             Self::Simulate(args) => simulate::run(app, &args),
             Self::Schema { markdown: true } => print(reference::markdown().trim_end()).map(|_| Exit::Done),
             Self::Schema { markdown: false } => print(format!("{:#}", schema::json_schema())).map(|_| Exit::Done),

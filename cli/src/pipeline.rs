@@ -2,9 +2,12 @@
 
 pub mod heartbeat;
 mod lock;
+pub mod loops;
+pub mod overview;
 pub mod roster;
 pub mod spending;
 pub mod stages;
+pub mod watch;
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -14,7 +17,7 @@ use spoke_log::embedded::EmbeddedLog;
 use spoke_log::kafka::{self, KafkaLog, KafkaSettings};
 use spoke_log::{Catalog, Log, SchemaStore, TopicSchemas, private_dir};
 use spoke_proto::codec::EventFormat;
-use spoke_proto::status::Heartbeat;
+use spoke_proto::status::{Heartbeat, Status};
 use spoke_proto::{Context, Error, Result, Schema, Topics};
 use tempfile::TempDir;
 
@@ -164,6 +167,10 @@ impl Pipeline {
         Error::failed(format!("the pipeline \"{}\" is already running", self.topics.pipeline()))
             .detail(holder)
             .hint("Stop it first, or ask it to do the work with `spoke trigger` or `spoke resync`.")
+    }
+
+    pub fn status(&self) -> Result<Status> {
+        Ok(overview::combine(&self.processes(&mut self.roster()?)?))
     }
 
     /// Each process's latest heartbeat, oldest process first, with `stopped` also set for those that died.

@@ -7,6 +7,8 @@ pub mod reference;
 mod resolve;
 pub mod schema;
 mod shape;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -126,7 +128,9 @@ impl Settings {
         let reader = match self.section::<ReaderSettings>(&Key::of(&["reader"]))? {
             Some(reader) => reader,
             None if self.has("syncs") => {
-                let needed = sync::needed_streams(&self.syncs()?).into_iter();
+                let needed = sync::needed_streams(&self.syncs()?)
+                    .into_iter()
+                    .chain(spoke_processor::inputs_among(&self.queries()?, names::is_from_hubspot));
                 ReaderSettings::only(needed.filter(|stream| names::is_from_hubspot(stream)))
             }
             None => ReaderSettings::default(),
@@ -148,6 +152,11 @@ impl Settings {
             return Ok([(DEFAULT_TARGET.0.to_owned(), TargetSettings::new(DEFAULT_TARGET.1))].into());
         }
         self.entries("targets")
+    }
+
+    /// One target, if its variables are at hand.
+    pub fn target(&self, name: &str) -> Option<TargetSettings> {
+        self.section(&Key::of(&["targets", name])).ok()?
     }
 
     pub fn syncs(&self) -> Result<Syncs> {

@@ -9,6 +9,7 @@ pub mod listing;
 pub mod mask;
 pub mod model;
 mod object;
+mod onlooker;
 mod periodic;
 mod plan;
 mod rota;
@@ -21,6 +22,7 @@ mod source;
 mod spans;
 mod state;
 
+pub use onlooker::{check_account, selected};
 pub use plan::{Plan, PlannedStream, plan};
 pub use session::{Reader, run};
 pub use settings::{Mode, ReaderSettings, Sensitive, Since, StreamSettings};

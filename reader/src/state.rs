@@ -6,4 +6,4 @@ pub mod pairs;
 pub mod records;
 mod store;
 
-pub use store::{Ledger, Store, Ticket};
+pub use store::{Ledger, STAGE, Store, Ticket};

@@ -9,7 +9,6 @@ use spoke_proto::reject::{self, Reject};
 use spoke_proto::{Error, Result};
 
 use super::request::{Request, WaitArgs};
-use super::status::combine;
 use crate::app::App;
 use crate::output::{Exit, count, counted, print, shortened, table};
 use crate::pipeline::Pipeline;
@@ -92,9 +91,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
             counted(total, "row")
         ))?;
     }
-    for (name, sync) in
-        combine(&pipeline.processes(&mut pipeline.roster()?)?).syncs.iter().filter(|(_, sync)| sync.held > 0)
-    {
+    for (name, sync) in pipeline.status()?.syncs.iter().filter(|(_, sync)| sync.held > 0) {
         print(format!("{} held until `spoke approve {name}`.", counted(sync.held, "row")))?;
     }
     Ok(Exit::Done)

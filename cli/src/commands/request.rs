@@ -1,24 +1,20 @@
 //! The commands that ask the pipeline to do something: `resync`, `trigger` and `approve`.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use spoke_log::send_command;
 use spoke_proto::command::Action;
 use spoke_proto::names::did_you_mean;
 use spoke_proto::settings::Interval;
-use spoke_proto::status::{Status, SyncStatus};
+use spoke_proto::status::SyncStatus;
 use spoke_proto::{Error, ErrorKind, Result, StreamKind};
 
-use super::status::combine;
 use crate::app::App;
 use crate::output::{Exit, counted, listed, print, span};
 use crate::pipeline::Pipeline;
-use crate::pipeline::roster::Roster;
 use crate::pipeline::stages::Role;
+use crate::pipeline::watch::Watch;
 use crate::settings::Settings;
-
-/// Long enough for a stage to be restarted while a command waits for it.
-const ABSENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args, Default)]
 pub struct WaitArgs {
@@ -116,7 +112,7 @@ pub fn trigger(app: &App, TriggerArgs { model, wait }: &TriggerArgs) -> Result<E
     let request =
         Request { action: Action::Trigger { model: model.clone() }, role: Role::Reader, deed: format!("run {model}") };
     match request.send(&pipeline, wait)? {
-        Some(mut watch) => watch.delivery(&model),
+        Some(mut watch) => delivery(&mut watch, &model),
         None => Ok(Exit::Done),
     }
 }
@@ -125,7 +121,7 @@ pub fn approve(app: &App, args: &ApproveArgs) -> Result<Exit> {
     let settings = app.settings()?;
     let named = args.sync.as_ref().map(|sync| require(&settings, "syncs", "sync", sync)).transpose()?;
     let pipeline = Pipeline::existing(app, &settings)?;
-    let status = combine(&pipeline.processes(&mut pipeline.roster()?)?);
+    let status = pipeline.status()?;
     // An approval sent in advance could release a batch that nobody has looked at.
     let holding =
         status.syncs.iter().filter(|(name, sync)| sync.held > 0 && named.as_ref().is_none_or(|named| named == *name));
@@ -175,98 +171,44 @@ impl Request {
             }
             .map(|_| None);
         }
-        let mut watch = Watch { roster, began: Instant::now(), timeout: args.timeout };
-        let outcome = watch.until(role, |roster| {
-            let outcomes = roster.members().into_iter().flat_map(|member| &member.beat.status.commands);
-            Ok(outcomes.into_iter().find(|outcome| outcome.id == id).cloned())
-        })?;
-        outcome.error.map_or(Ok(()), Err)?;
-        print(format!("Done in {}: {deed}.", span(watch.began.elapsed().as_millis() as i64)))?;
+        let (mut watch, began) = (Watch::new(roster, args.timeout), Instant::now());
+        watch.outcome(role, &id)?;
+        print(format!("Done in {}: {deed}.", span(began.elapsed().as_millis() as i64)))?;
         Ok(Some(watch))
     }
 }
 
-pub struct Watch {
-    roster: Roster,
-    began: Instant,
-    timeout: Option<Interval>,
-}
-
-impl Watch {
-    /// Listens to the heartbeats until `test` has an answer, for as long as someone runs the stage that can give it.
-    fn until<T>(&mut self, role: Role, mut test: impl FnMut(&Roster) -> Result<Option<T>>) -> Result<T> {
-        loop {
-            if let Some(answer) = test(&self.roster)? {
-                return Ok(answer);
-            }
-            let members = self.roster.members().into_iter();
-            let of_role = members.filter(|member| role.is_run_by(&member.beat));
-            if of_role.map(|member| self.roster.silence(member)).min().unwrap_or(self.began.elapsed()) > ABSENCE {
-                return Err(Error::failed(format!("the {} has stopped", role.name()))
-                    .hint("Start it, and it goes on with the work."));
-            }
-            if let Some(timeout) = self.timeout.filter(|timeout| self.began.elapsed() > timeout.0) {
-                return Err(Error::failed(format!("not done after {timeout}"))
-                    .hint("The work goes on. `spoke status` shows how far it is."));
-            }
-            self.roster.listen()?;
-        }
+/// Waits until the syncs that a model feeds, also through queries, have caught up with it.
+fn delivery(watch: &mut Watch, model: &str) -> Result<Exit> {
+    let before = watch.status();
+    let mut fed = vec![model];
+    while let Some((query, _)) = before.streams.iter().find(|(name, stream)| {
+        !fed.contains(&name.as_str()) && stream.inputs.iter().any(|input| fed.contains(&input.as_str()))
+    }) {
+        fed.push(query);
     }
-
-    /// Waits until a stage has nothing left to do. A beat that was already under way may predate the work, so it
-    /// takes two later ones.
-    fn until_idle(&mut self, role: Role, is_idle: impl Fn(&Status) -> Result<bool>) -> Result<Status> {
-        let (mut seen, mut idle_beats) = (None, 0);
-        self.until(role, |roster| {
-            let beats = roster.living();
-            let oldest = beats.iter().filter(|beat| role.is_run_by(beat)).map(|beat| beat.at_ms).min();
-            if seen.replace(oldest).is_none_or(|before| before == oldest) || oldest.is_none() {
-                return Ok(None);
-            }
-            let status = combine(&beats);
-            idle_beats = if is_idle(&status)? { idle_beats + 1 } else { 0 };
-            Ok((idle_beats >= 2).then_some(status))
-        })
+    let is_fed = |(_, sync): &(&String, &SyncStatus)| fed.contains(&sync.from.as_str());
+    if !before.syncs.iter().any(|sync| is_fed(&sync)) {
+        return Ok(Exit::Done);
     }
-
-    /// Waits until the syncs that a model feeds, also through queries, have caught up with it.
-    fn delivery(&mut self, model: &str) -> Result<Exit> {
-        let before = combine(&self.roster.living());
-        let mut fed = vec![model];
-        while let Some((query, _)) = before.streams.iter().find(|(name, stream)| {
-            !fed.contains(&name.as_str()) && stream.inputs.iter().any(|input| fed.contains(&input.as_str()))
-        }) {
-            fed.push(query);
+    watch.until_idle(Role::Processor, |status| Ok(status.raw_lag == 0))?;
+    let after = watch.until_idle(Role::Writer, |status| {
+        let failing =
+            status.syncs.iter().filter(is_fed).filter_map(|(name, _)| status.problems.get(&format!("syncs.{name}")));
+        match failing.into_iter().find(|error| !error.is(ErrorKind::Transient)) {
+            Some(error) => Err(error.clone()),
+            None => Ok(status.syncs.iter().filter(is_fed).all(|(_, sync)| sync.lag <= sync.held)),
         }
-        let is_fed = |(_, sync): &(&String, &SyncStatus)| fed.contains(&sync.from.as_str());
-        if !before.syncs.iter().any(|sync| is_fed(&sync)) {
-            return Ok(Exit::Done);
-        }
-        self.until_idle(Role::Processor, |status| Ok(status.raw_lag == 0))?;
-        let after = self.until_idle(Role::Writer, |status| {
-            let failing = status
-                .syncs
-                .iter()
-                .filter(is_fed)
-                .filter_map(|(name, _)| status.problems.get(&format!("syncs.{name}")));
-            match failing.into_iter().find(|error| !error.is(ErrorKind::Transient)) {
-                Some(error) => Err(error.clone()),
-                None => Ok(status.syncs.iter().filter(is_fed).all(|(_, sync)| sync.lag <= sync.held)),
+    })?;
+    let mut exit = Exit::Done;
+    for (name, sync) in after.syncs.iter().filter(is_fed) {
+        match sync.held + sync.rejected {
+            0 => print(format!("Sync {name} has caught up."))?,
+            rows => {
+                exit = Exit::SetAside;
+                print(format!("Sync {name} has {} held or set aside. `spoke rejects` says why.", counted(rows, "row")))?
             }
-        })?;
-        let mut exit = Exit::Done;
-        for (name, sync) in after.syncs.iter().filter(is_fed) {
-            match sync.held + sync.rejected {
-                0 => print(format!("Sync {name} has caught up."))?,
-                rows => {
-                    exit = Exit::SetAside;
-                    print(format!(
-                        "Sync {name} has {} held or set aside. `spoke rejects` says why.",
-                        counted(rows, "row")
-                    ))?
-                }
-            };
-        }
-        Ok(exit)
+        };
     }
+    Ok(exit)
 }

@@ -14,10 +14,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::app::App;
 use crate::output::{Exit, count, counted, print, span, table};
-use crate::pipeline::Pipeline;
 use crate::pipeline::heartbeat::Heart;
 use crate::pipeline::spending::Spending;
 use crate::pipeline::stages::{Role, Supervisor, Worker};
+use crate::pipeline::{Pipeline, loops};
 use crate::settings::Settings;
 use crate::telemetry::listener::{self, Health};
 use crate::telemetry::progress::{self, Progress};
@@ -35,6 +35,20 @@ pub struct Args {
     dry_run: bool,
     #[command(flatten)]
     service: ServiceArgs,
+    #[arg(skip)]
+    repair: Option<Repair>,
+}
+
+/// A single run for `verify --repair`. It runs no model, and sends nothing but table rows and these syncs.
+pub struct Repair {
+    pub client: Option<Client>,
+    pub syncs: Vec<String>,
+}
+
+impl From<Repair> for Args {
+    fn from(repair: Repair) -> Self {
+        Self { once: true, repair: Some(repair), ..Self::default() }
+    }
 }
 
 #[derive(clap::Args, Default)]
@@ -62,8 +76,9 @@ struct Work {
 }
 
 impl Work {
-    fn plan(app: &App, settings: &Settings, roles: &[Role], once: bool) -> Result<Self> {
-        let mut work = Self::default();
+    fn plan(app: &App, settings: &Settings, roles: &[Role], args: &Args) -> Result<Self> {
+        let (once, repair) = (args.once, args.repair.as_ref());
+        let mut work = Self { client: repair.and_then(|repair| repair.client.clone()), ..Self::default() };
         if roles.contains(&Role::Reader) {
             if let Some(reader) = settings.reader()? {
                 work.load_only = reader.mode == Mode::Initial;
@@ -71,7 +86,7 @@ impl Work {
                 work.add_async(app, Role::Reader, move |ctx| spoke_reader::run(ctx, client.clone(), reader.clone()));
             }
             let models = settings.models()?;
-            if !models.is_empty() {
+            if !models.is_empty() && repair.is_none() {
                 work.workers.push(Worker::new(Role::Reader, move |ctx| model::run(ctx, models.clone())));
             }
         }
@@ -80,13 +95,22 @@ impl Work {
             work.workers.push(Worker::new(Role::Processor, move |ctx| spoke_processor::run(ctx, queries.clone())));
         }
         if roles.contains(&Role::Writer) {
-            let (targets, syncs) = (settings.targets()?, settings.syncs()?);
+            let (mut targets, mut syncs) = (settings.targets()?, settings.syncs()?);
+            if let Some(repair) = repair {
+                targets.retain(|_, target| !target.is_http());
+                syncs.retain(|name, _| repair.syncs.contains(name));
+            }
             if !targets.is_empty() {
                 work.workers
                     .push(Worker::new(Role::Writer, move |ctx| spoke_writer::run(ctx, targets.clone()).map(drop)));
             }
             if !syncs.is_empty() {
-                return Err(Error::settings("this build does not run syncs yet"));
+                let client = work.client(app, settings, once)?;
+                let models = settings.names("models");
+                if syncs.values().any(|sync| !models.contains(&sync.from.as_str())) {
+                    work.may_loop = Some((syncs.clone(), settings.queries()?));
+                }
+                work.add_async(app, Role::Writer, move |ctx| sync::run(ctx, client.clone(), syncs.clone()));
             }
         }
         Ok(work)
@@ -110,28 +134,26 @@ impl Work {
 pub fn run(app: &App, roles: &[Role], args: &Args) -> Result<Exit> {
     let settings = app.settings()?;
     app.stop_on_signal()?;
-    let health = Health { board: Board::default(), pipeline: Default::default(), stop: app.stop.clone() };
+    let health = Health::new(app);
     if let Some(address) = args.service.listen {
         let address = listener::serve(&app.runtime, address, health.clone())?;
         tracing::info!("listening on http://{address}");
     }
-    serve(app, &settings, roles, args, &health, &mut |_| {})
+    serve(app, &settings, roles, args, &health)
 }
 
-/// Runs the stages to their end. `watch` is shown the status a few times a second.
-pub fn serve(
-    app: &App,
-    settings: &Settings,
-    roles: &[Role],
-    args: &Args,
-    health: &Health,
-    watch: &mut dyn FnMut(&Status),
-) -> Result<Exit> {
+/// Runs the stages to their end.
+pub fn serve(app: &App, settings: &Settings, roles: &[Role], args: &Args, health: &Health) -> Result<Exit> {
     let began = std::time::Instant::now();
-    let Work { mut workers, client, load_only, .. } = Work::plan(app, settings, roles, args.once)?;
+    let Work { mut workers, client, load_only, may_loop } = Work::plan(app, settings, roles, args)?;
     let real = if args.dry_run { Pipeline::look(app, settings)? } else { Pipeline::create(app, settings)? };
     let pipeline = if args.dry_run { real.copy()? } else { real.clone() };
     let _locks = pipeline.lock(roles)?;
+    if let Some((syncs, queries)) = may_loop
+        && !loops::refuse(&syncs, &queries, &pipeline.streams()?)?
+    {
+        workers.push(Worker::new(Role::Writer, move |ctx| loops::watch(&ctx, &syncs, &queries)));
+    }
     let spending = client.as_ref().map(|client| Spending::join(&real.log, &real.topics, client)).transpose()?;
     let board = &health.board;
     let _pulse =
@@ -162,9 +184,7 @@ pub fn serve(
     let mut progress = Progress::new(&app.telemetry.bars);
     let mut tick = || {
         client.iter().for_each(|client| show_client(board, client));
-        let status = board.snapshot();
-        progress.show(&status);
-        watch(&status);
+        progress.show(&board.snapshot());
     };
     let finite = args.once || load_only;
     let mut errors = Supervisor { ctx: &ctx, finite, tick: &mut tick }.run(workers);
@@ -181,6 +201,8 @@ pub fn serve(
         return Err(Error::failed("stopped before the run was complete").hint("Run it again: it goes on from here."));
     } else if app.stop.is_cancelled() {
         tracing::info!("stopped after {}", progress::summary(&status));
+        return Ok(Exit::Done);
+    } else if args.repair.is_some() {
         return Ok(Exit::Done);
     } else if args.dry_run {
         preview(settings, &pipeline, &status)?;
@@ -213,6 +235,12 @@ fn preview(settings: &Settings, copy: &Pipeline, status: &Status) -> Result<()> 
         true => print("No stream would change.")?,
         false => print(table(&["stream", "load", "create", "update", "delete", "targets"], rows))?,
     };
+    for name in settings.syncs()?.keys() {
+        match sync::preview(&*copy.log, name)? {
+            Some(preview) => print(format!("\nSync {name}: {preview}"))?,
+            None => print(format!("\nSync {name}: nothing to send"))?,
+        };
+    }
     print("\nNothing was written. `spoke run --once` does it for real.").map(drop)
 }
 

@@ -14,6 +14,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::metrics;
+use crate::app::App;
 use crate::pipeline::Pipeline;
 
 /// What the listener's routes answer from.
@@ -23,6 +24,12 @@ pub struct Health {
     /// Set once the log was reached and the stages are starting. The listener comes first, to answer the probes.
     pub pipeline: Arc<OnceLock<Pipeline>>,
     pub stop: CancellationToken,
+}
+
+impl Health {
+    pub fn new(app: &App) -> Self {
+        Self { board: Board::default(), pipeline: Arc::default(), stop: app.stop.clone() }
+    }
 }
 
 /// Liveness looks at nothing outside the process: a restart mends no outage of HubSpot, Kafka or a target.
