@@ -45,7 +45,7 @@ pub fn of_object(object: &ChosenObject, size: Size, changing: f64, followers: us
         return Demand::default();
     }
     // A poll that finds changes reads them, and passes over every second audit.
-    let audits = 1.0 - changing / (1.0 + changing);
+    let audits = if size.live + size.archived == 0 { 0.0 } else { 1.0 / (1.0 + changing) };
     let definitions = changing.min(1.0 / POLLS_PER_DEFINITIONS);
     let each_poll = 1.0 + audits + definitions + changing * (1 + followers) as f64;
     let bin = size.archived.div_ceil(PAGE as u64).min(BIN_PAGES_PER_LOOKBACK);

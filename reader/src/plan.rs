@@ -132,12 +132,15 @@ async fn plan_object(client: &Client, object: &ChosenObject, selection: &Selecti
     };
     let records = match object.since_ms(client.now_ms()) {
         Some(_) => size.live.div_ceil(SEARCH_PAGE as u64) + size.live.div_ceil(PAGE as u64),
-        None => 1 + size.pass_calls() + cost::overlap_calls(size.live) - u64::from(!object.kind.bin_listable),
+        None => {
+            u64::from(object.named || size.live > PAGE as u64) + size.pass_calls() + cost::overlap_calls(size.live)
+                - u64::from(!object.kind.bin_listable)
+        }
     };
     let mut streams = vec![PlannedStream {
         layout: Some(Schema::clone(&shape.layout)),
         rows: searchable.then_some(size.live),
-        load_calls: definitions + records + if follows_changes { 2 } else { 0 },
+        load_calls: definitions + records + if follows_changes { 1 + u64::from(size.live > 0) } else { 0 },
         daily_calls: total(cost::of_object(object, size, changing, followers)) + bulk,
         read_whole: !searchable,
         ..stream

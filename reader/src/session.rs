@@ -13,7 +13,7 @@ use crate::commands::Commands;
 use crate::cost::POLLS_PER_DEFINITIONS;
 use crate::crew::Crew;
 use crate::select::{Selection, may_mean_custom};
-use crate::services::{Moment, Services, slowed};
+use crate::services::{Moment, Services, has_passed, slowed};
 use crate::state::{Ledger, Store, keys};
 use crate::{Mode, ReaderSettings, listing};
 
@@ -215,7 +215,7 @@ impl Reader {
     /// Looks now and then for custom objects that have come or gone.
     async fn rediscover(&mut self) -> Result<Option<Selection>> {
         let every_ms = slowed(self.settings.poll_interval, POLLS_PER_DEFINITIONS);
-        if !may_mean_custom(&self.settings) || self.services.ms_since(self.discovered) < every_ms {
+        if !may_mean_custom(&self.settings) || !has_passed(self.services.ms_since(self.discovered), every_ms) {
             return Ok(None);
         }
         self.discovered = self.services.now();

@@ -16,6 +16,9 @@ use crate::services::{has_passed, slowed};
 use crate::state::keys::{Note, Table};
 use crate::state::records::{ALL_IDS, Doubt, Records, Shelf};
 
+/// Doubts that nobody has looked into only save a bisection, so a mass deletion need not fill memory with them.
+const SUSPECTS: usize = 10_000;
+
 /// When each slower check was last begun.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Checks {
@@ -79,7 +82,8 @@ impl Object {
             self.check_shelf(Shelf::Bin, Purpose::Audit).await?;
             checks.bin_ms = now_ms;
         }
-        if summary.complete && self.is_searchable() {
+        // An object with no records has none to lose.
+        if summary.complete && self.is_searchable() && (rereading || summary.live + summary.archived > 0) {
             self.compare_counts(rereading).await?;
         }
         if rereading || bin_due || stored.is_none() {
@@ -128,14 +132,21 @@ impl Object {
         self.records(move |records| {
             let summary = records.summary;
             let scope = Scope { created_before: summary.young_ms, undated: summary.undated > 0 };
-            let entries = records.ledger.entries::<1, Doubt>(Table::Doubts, &stream, ALL_IDS, usize::MAX)?;
-            let mut total = summary.live as i64 - records.young()?.len() as i64;
-            for ([id], doubt) in &entries {
+            let (mut doubts, mut total) = (BTreeMap::new(), summary.live as i64);
+            records.young(|_| {
+                total -= 1;
+                true
+            })?;
+            records.ledger.scan(Table::Doubts, &stream, ALL_IDS, |[id], doubt: Doubt| {
+                doubts.extend((doubt.indexed.is_some() || doubts.len() < SUSPECTS).then_some((id, doubt)));
+                true
+            })?;
+            for (id, doubt) in &doubts {
                 if let Some(indexed) = doubt.indexed {
                     total += i64::from(indexed) - i64::from(is_counted(records, *id, scope)?);
                 }
             }
-            Ok(Expectation { scope, total, doubts: entries.into_iter().map(|([id], doubt)| (id, doubt)).collect() })
+            Ok(Expectation { scope, total, doubts })
         })
         .await
     }

@@ -1,5 +1,7 @@
 //! Passes over every record: the load, a backfill after the columns changed, and the rolling full sweep.
 
+use std::sync::atomic::Ordering;
+
 use serde::{Deserialize, Serialize};
 use spoke_hubspot::Purpose;
 use spoke_proto::Result;
@@ -71,7 +73,7 @@ impl Object {
         if !self.is_loaded() {
             return Ok(());
         }
-        if self.sweep_now.load(std::sync::atomic::Ordering::Relaxed) {
+        if self.sweep_now.load(Ordering::Relaxed) {
             self.redefine(self.chosen.poll_interval.ms()).await?;
         }
         self.make_passes().await
@@ -139,6 +141,9 @@ impl Object {
         let reading = Reading { purpose: Purpose::Load, resend: pass.errand == Errand::Load };
         if !self.services.may_load(self.name()) {
             return Ok(false);
+        }
+        if self.summary().loaded {
+            self.redefine(self.chosen.poll_interval.ms()).await?;
         }
         let loaded = if self.summary().loaded { 0 } else { self.summary().live };
         self.services.status(self.name(), |status| status.loaded = loaded);

@@ -18,6 +18,8 @@ use crate::state::records::{Records, Shelf};
 
 /// Search pages whose records are being read while the next is fetched.
 const PAGES_AHEAD: usize = 4;
+/// After a larger import than this, the rest wait for the count audit.
+const YOUNG_WATCHED: usize = 20_000;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Cursor {
@@ -240,8 +242,12 @@ impl Object {
 }
 
 fn young_since(records: &Records, from_ms: i64, after: u64) -> Result<BTreeSet<u64>> {
-    let mut young = BTreeSet::new();
-    for id in records.young()?.into_iter().filter(|id| *id > after) {
+    let (mut ids, mut young) = (Vec::new(), BTreeSet::new());
+    records.young(|id| {
+        ids.push(id);
+        ids.len() < YOUNG_WATCHED
+    })?;
+    for id in ids.into_iter().filter(|id| *id > after) {
         young.extend(records.held(id)?.filter(|held| held.modified_ms >= from_ms).map(|_| id));
     }
     Ok(young)

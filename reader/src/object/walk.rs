@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use spoke_hubspot::{ListRequest, PAGE, Purpose, Record, Search};
 use spoke_proto::{ErrorKind, Result};
+use tokio::sync::Notify;
 
 use super::{Object, Reading};
 use crate::cost::pages;
@@ -68,7 +69,7 @@ pub struct Walker<'a> {
     pub shelf: Shelf,
     pub reading: Reading,
     pub allowance: &'a Allowance,
-    /// Where a pass keeps its place. With none, this is a check, which does not read again what it knows to be in the bin.
+    /// Where a pass keeps its place. With none this is a check, which passes over what it knows to be archived.
     pub progress: Option<Note>,
 }
 
@@ -129,9 +130,20 @@ impl Walker<'_> {
 
     async fn list_spans(&self, ranges: Vec<Range<u64>>) -> Result<Walk> {
         let spans = Mutex::new(Spans::new(ranges));
-        let (sized, listed) = futures::join!(self.size_up(&spans), self.drive(&spans));
-        let walk = listed?;
-        sized.map(|()| walk)
+        // Searches are scarce, and most of the objects that a wildcard takes in have one page or none.
+        let is_large = Notify::new();
+        let size_up = async {
+            if !self.object.chosen.named && !self.object.summary().complete {
+                is_large.notified().await;
+            }
+            self.size_up(&spans).await?;
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            failed = size_up => failed,
+            walk = self.drive(&spans, &is_large) => walk,
+        }
     }
 
     /// Tells the spans how much there is to read, which decides how they are cut.
@@ -156,7 +168,7 @@ impl Walker<'_> {
         Ok(())
     }
 
-    async fn drive(&self, spans: &Mutex<Spans>) -> Result<Walk> {
+    async fn drive(&self, spans: &Mutex<Spans>, is_large: &Notify) -> Result<Walk> {
         let mut pages = FuturesUnordered::new();
         loop {
             while self.may_go_on() {
@@ -166,6 +178,9 @@ impl Walker<'_> {
             }
             let Some(page) = pages.next().await else { break };
             let (start, listed) = page?;
+            if listed.after.is_some() {
+                is_large.notify_one();
+            }
             let Some(next) = listed.next_id(start) else {
                 return Ok(Walk::Cursor(listed.after.filter(|_| start == 0)));
             };

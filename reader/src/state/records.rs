@@ -17,6 +17,8 @@ use super::{Ledger, Ticket, pairs};
 /// Every id. HubSpot's fit a signed 64-bit number.
 pub const ALL_IDS: Range<u64> = 0..u64::MAX;
 
+const AGED_AT_ONCE: usize = 10_000;
+
 /// One record as a direct read showed it.
 pub struct Snapshot {
     pub id: u64,
@@ -313,19 +315,19 @@ impl<'a> Records<'a> {
         Ok(ids)
     }
 
-    /// The live records that the count audit does not cover yet.
-    pub fn young(&self) -> Result<Vec<u64>> {
-        let entries = self.ledger.entries::<2, ()>(Table::Young, self.stream, ALL_IDS, usize::MAX)?;
-        Ok(entries.into_iter().map(|([_, id], ())| id).collect())
+    /// Visits the live records that the count audit does not cover yet, until `visit` returns false.
+    pub fn young(&self, mut visit: impl FnMut(u64) -> bool) -> Result<()> {
+        let created = self.summary.young_ms.max(0) as u64..u64::MAX;
+        self.ledger.scan(Table::Young, self.stream, created, |[_, id], ()| visit(id))
     }
 
-    /// Hands the records created before this time over to the count audit.
+    /// Hands the records created before this time over to the count audit. Their entries go a few at a time.
     pub fn age(&mut self, young_ms: i64) -> Result<()> {
-        let young_ms = young_ms.max(self.summary.young_ms);
-        for (key, ()) in self.ledger.entries::<2, ()>(Table::Young, self.stream, 0..young_ms as u64, usize::MAX)? {
+        self.summary.young_ms = young_ms.max(self.summary.young_ms);
+        let created = 0..self.summary.young_ms.max(0) as u64;
+        for (key, ()) in self.ledger.entries::<2, ()>(Table::Young, self.stream, created, AGED_AT_ONCE)? {
             self.ledger.delete(Table::Young.key(self.stream, &key));
         }
-        self.summary.young_ms = young_ms;
         Ok(())
     }
 }

@@ -1,3 +1,4 @@
 mod listings;
 mod models;
+mod objects;
 mod sent;
