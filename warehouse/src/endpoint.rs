@@ -18,18 +18,32 @@ pub struct ConnectionSettings {
     /// `sqlite:crm.db`, `postgres://user@host/database`, `clickhouse://user@host/database`, `duckdb:crm.duckdb`,
     /// `snowflake://…`, `delta+…` or `https://…`. It may hold a password, so it is never printed whole.
     pub url: Secret,
-    /// The password, in place of one in `url`.
+    /// The password, in place of one in `url`. Beside `private_key`, that key's passphrase. For Delta Lake, the S3
+    /// secret key, or Azure's client secret or account key.
     pub password: Option<Secret>,
+    /// For Snowflake, the user's private key, as PEM.
+    pub private_key: Option<Secret>,
+    /// For DuckDB and Snowflake, the path of the ADBC driver's library. By default it is looked for among the
+    /// installed drivers, and then among the system's libraries.
+    pub driver: Option<PathBuf>,
     /// A PEM file with a certificate authority to trust, beside those of the system.
     pub ca_certificate: Option<PathBuf>,
-    /// Handed on as they are: session settings for PostgreSQL, query settings for ClickHouse.
+    /// Handed on as they are: session settings for PostgreSQL, query settings for ClickHouse, the
+    /// configuration of DuckDB, options of the Snowflake driver, and those of the object store for Delta Lake.
     #[serde(default)]
     pub options: BTreeMap<String, String>,
 }
 
 impl ConnectionSettings {
     pub fn new(url: &str) -> Self {
-        Self { url: Secret::new(url), password: None, ca_certificate: None, options: BTreeMap::new() }
+        Self {
+            url: Secret::new(url),
+            password: None,
+            private_key: None,
+            driver: None,
+            ca_certificate: None,
+            options: BTreeMap::new(),
+        }
     }
 
     /// Reads the URL, without connecting. Relative paths start from `base_dir`.

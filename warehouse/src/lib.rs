@@ -1,8 +1,12 @@
 //! Connections to warehouses, shared by models and targets. Every call blocks.
 
+pub mod adbc;
+pub mod arrow;
 pub mod clickhouse;
+pub mod duckdb;
 mod endpoint;
 pub mod postgres;
+pub mod snowflake;
 mod source;
 pub mod sqlite;
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use spoke_proto::{Column, Error, Result, Row, Schema, Value};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Endpoint, System, clickhouse, postgres, sqlite};
+use crate::{Endpoint, System, clickhouse, duckdb, postgres, snowflake, sqlite};
 
 /// Takes a query's result. An error from either method ends the read and becomes its result.
 pub trait RowSink {
@@ -20,7 +20,7 @@ pub trait RowSink {
 ///
 /// An outage is `Transient`, and so is being ended by `stop`. Bad SQL or credentials are `Settings`.
 pub fn read(endpoint: &Endpoint, sql: &str, stop: &CancellationToken, sink: &mut dyn RowSink) -> Result<()> {
-    run(endpoint, sql, stop, Output { sink, columns: Vec::new(), wants_rows: true })
+    run(endpoint, sql, stop, Output::new(sink))
 }
 
 /// The columns that [`read`] would give, for as little work as the database allows.
@@ -37,7 +37,7 @@ pub fn describe(endpoint: &Endpoint, sql: &str) -> Result<Vec<Column>> {
         }
     }
     let mut described = Described(Vec::new());
-    let output = Output { sink: &mut described, columns: Vec::new(), wants_rows: false };
+    let output = Output { wants_rows: false, ..Output::new(&mut described) };
     run(endpoint, sql, &CancellationToken::new(), output)?;
     Ok(described.0)
 }
@@ -48,6 +48,8 @@ fn run(endpoint: &Endpoint, sql: &str, stop: &CancellationToken, mut output: Out
         System::Sqlite => sqlite::read(endpoint, sql, stop, &mut output),
         System::Postgres => postgres::read(endpoint, sql, stop, &mut output),
         System::ClickHouse => clickhouse::read(endpoint, sql, stop, &mut output),
+        System::DuckDb => duckdb::read(endpoint, sql, stop, &mut output),
+        System::Snowflake => snowflake::connect(endpoint)?.read_model(sql, stop, &mut output),
         other => Err(Error::settings(format!("a model cannot read from {}", other.name()))),
     }
 }
@@ -77,7 +79,11 @@ pub(crate) struct Output<'a> {
     pub wants_rows: bool,
 }
 
-impl Output<'_> {
+impl<'a> Output<'a> {
+    pub fn new(sink: &'a mut dyn RowSink) -> Self {
+        Self { sink, columns: Vec::new(), wants_rows: true }
+    }
+
     pub fn columns(&mut self, mut columns: Vec<Column>) -> Result<()> {
         let mut names = HashSet::new();
         for column in &mut columns {

@@ -33,8 +33,8 @@ pub struct TargetSettings {
     /// Also keep every change, in a table `STREAM_history` beside each current one.
     #[serde(default)]
     pub history: bool,
-    /// How long to collect changes before writing them. By default, a second for ClickHouse and no time for SQLite
-    /// and PostgreSQL.
+    /// How long to collect changes before writing them. By default, no time for SQLite and PostgreSQL, 1 second for
+    /// ClickHouse, 5 seconds for DuckDB, 1 minute for Delta Lake and 5 minutes for Snowflake.
     pub batch_interval: Option<Interval>,
     #[serde(flatten)]
     pub http: HttpSettings,

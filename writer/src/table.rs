@@ -3,11 +3,14 @@
 mod books;
 mod changes;
 mod clickhouse;
+mod columnar;
+mod duckdb;
 mod fit;
 mod inspect;
 mod names;
 pub mod plan;
 mod postgres;
+mod snowflake;
 pub mod sql;
 mod sqlite;
 pub mod store;
@@ -49,6 +52,8 @@ impl Target {
             System::Sqlite => Box::new(sqlite::Sqlite::open(&self.endpoint, access)?),
             System::Postgres => Box::new(postgres::Postgres::open(&self.endpoint, schema, access)?),
             System::ClickHouse => Box::new(clickhouse::ClickHouse::open(&self.endpoint, schema)?),
+            System::DuckDb => Box::new(duckdb::DuckDb::open(&self.endpoint, schema, access)?),
+            System::Snowflake => Box::new(snowflake::Snowflake::open(&self.endpoint, schema, access)?),
             other => return Err(Error::settings(format!("this build cannot write to {}", other.name()))),
         })
     }

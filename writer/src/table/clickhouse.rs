@@ -9,8 +9,9 @@ use std::time::Duration;
 use bytes::BufMut;
 use spoke_proto::time::day_of;
 use spoke_proto::{ColumnType, Result, Row, Value};
-use spoke_warehouse::Endpoint;
 use spoke_warehouse::clickhouse::{Client, parameter, quoted};
+use spoke_warehouse::{Endpoint, RowSink};
+use tokio_util::sync::CancellationToken;
 
 use super::plan::{Field, Role, Table, View, cells};
 use super::sql::{list, view_filter};
@@ -271,7 +272,8 @@ impl Store for ClickHouse {
         self.purge(history, &format!("{key} NOT IN (SELECT {key} FROM {} FINAL)", self.qualified(&current.name)), &[])
     }
 
-    fn select(&self, table: &Table) -> String {
-        format!("SELECT {} FROM {} FINAL", names(table.fields()), self.qualified(&table.name))
+    fn read(&mut self, endpoint: &Endpoint, table: &Table, sink: &mut dyn RowSink) -> Result<()> {
+        let select = format!("SELECT {} FROM {} FINAL", names(table.fields()), self.qualified(&table.name));
+        spoke_warehouse::read(endpoint, &select, &CancellationToken::new(), sink)
     }
 }

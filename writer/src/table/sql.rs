@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use spoke_proto::schema::object;
 use spoke_proto::{ColumnType, Result};
+pub use spoke_warehouse::adbc::quoted;
+use spoke_warehouse::{Endpoint, RowSink};
+use tokio_util::sync::CancellationToken;
 
 use super::plan::{Field, Table, View};
 use super::store::{NOTES, Removal, Session, Store, Swap};
@@ -30,6 +33,30 @@ pub trait Sql: Session {
     /// Speeds up look-ups by a column. An engine that scans does nothing.
     fn create_index(&mut self, table: &Table, field: &Field) -> Result<()>;
 
+    fn key_constraint(&self, table: &Table) -> String {
+        format!(", PRIMARY KEY ({})", names(table.primary_key()))
+    }
+
+    fn append_columns(&mut self, table: &str, definitions: &[String]) -> Result<()> {
+        let mut statements = definitions.iter().map(|column| format!("ALTER TABLE {table} ADD COLUMN {column}"));
+        statements.try_for_each(|sql| self.execute(&sql, &[]).map(drop))
+    }
+
+    /// Changes no row if the note exists.
+    fn insert_note(&mut self, notes: &str, name: &str, note: &str) -> Result<u64> {
+        let sql = format!("INSERT INTO {notes} SELECT $1, $2 WHERE NOT EXISTS (SELECT 1 FROM {notes} WHERE name = $3)");
+        self.execute(&sql, &[name, note, name])
+    }
+
+    /// How a view names its table.
+    fn name_in_view(&self, table: &str) -> String {
+        self.qualified(table)
+    }
+
+    fn read_rows(&mut self, endpoint: &Endpoint, select: &str, sink: &mut dyn RowSink) -> Result<()> {
+        spoke_warehouse::read(endpoint, select, &CancellationToken::new(), sink)
+    }
+
     fn qualified(&self, name: &str) -> String {
         self.schema().map_or_else(|| quoted(name), |schema| format!("{}.{}", quoted(schema), quoted(name)))
     }
@@ -37,10 +64,6 @@ pub trait Sql: Session {
     fn definition(&self, field: &Field) -> String {
         format!("{} {}", quoted(&field.name), self.type_name(field.ty))
     }
-}
-
-pub fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 pub fn list<T>(items: impl IntoIterator<Item = T>, text: impl FnMut(T) -> String) -> String {
@@ -68,6 +91,32 @@ pub fn on_conflict(table: &Table) -> String {
     let assignments = list(others, |field| format!("{0} = excluded.{0}", quoted(&field.name)));
     let (key, version) = (names(key), quoted(&table.version().name));
     format!("ON CONFLICT ({key}) DO UPDATE SET {assignments} WHERE excluded.{version} >= old.{version}")
+}
+
+/// A field's name in a staged batch.
+pub fn staged(field: &Field) -> String {
+    format!("c{}", field.at)
+}
+
+/// A `MERGE` into `name` that keeps to [`Session::put`]. `source` has the `used` fields, by their [`staged`] names.
+pub fn merge(table: &Table, name: &str, used: &[&Field], source: &str) -> String {
+    let value = |field: &Field| match used.binary_search_by_key(&field.at, |used| used.at) {
+        Ok(_) => format!("batch.{}", staged(field)),
+        Err(_) => "NULL".to_owned(),
+    };
+    let key = table.primary_key();
+    let same = Vec::from_iter(key.iter().map(|field| format!("kept.{} = {}", quoted(&field.name), value(field))));
+    let others = table.fields().iter().filter(|field| !key.contains(field));
+    format!(
+        "MERGE INTO {name} AS kept USING {source} AS batch ON {} WHEN MATCHED AND {} >= kept.{} THEN UPDATE SET {} \
+         WHEN NOT MATCHED THEN INSERT ({}) VALUES ({})",
+        same.join(" AND "),
+        value(table.version()),
+        quoted(&table.version().name),
+        list(others, |field| format!("{} = {}", quoted(&field.name), value(field))),
+        names(used.iter().copied()),
+        list(used, |field| value(field)),
+    )
 }
 
 fn notes_table(engine: &impl Sql) -> String {
@@ -101,12 +150,10 @@ impl<E: Sql> Store for E {
     fn swap_notes(&mut self, swaps: &[Swap]) -> Result<bool> {
         let notes = notes_table(self);
         let update = format!("UPDATE {notes} SET note = $1 WHERE name = $2 AND note = $3");
-        let insert =
-            format!("INSERT INTO {notes} SELECT $1, $2 WHERE NOT EXISTS (SELECT 1 FROM {notes} WHERE name = $3)");
         for Swap { name, old, new } in swaps {
             let changed = match old {
                 Some(old) => self.execute(&update, &[new, name, old])?,
-                None => self.execute(&insert, &[name, new, name])?,
+                None => self.insert_note(&notes, name, new)?,
             };
             if changed == 0 {
                 return Ok(false);
@@ -118,24 +165,21 @@ impl<E: Sql> Store for E {
     fn create(&mut self, table: &Table) -> Result<()> {
         let columns =
             list(table.columns(), |field| self.definition(field) + if field.required { " NOT NULL" } else { "" });
-        let (name, key) = (self.qualified(&table.name), names(table.primary_key()));
-        self.execute(&format!("CREATE TABLE {name} ({columns}, PRIMARY KEY ({key}))"), &[])?;
+        let (name, key) = (self.qualified(&table.name), self.key_constraint(table));
+        self.execute(&format!("CREATE TABLE {name} ({columns}{key})"), &[])?;
         table.indexed().into_iter().try_for_each(|field| self.create_index(table, field))
     }
 
     fn add_columns(&mut self, table: &Table, fields: &[&Field]) -> Result<()> {
-        let name = self.qualified(&table.name);
-        for field in fields {
-            self.execute(&format!("ALTER TABLE {name} ADD COLUMN {}", self.definition(field)), &[])?;
-        }
-        Ok(())
+        let definitions = Vec::from_iter(fields.iter().map(|field| self.definition(field)));
+        self.append_columns(&self.qualified(&table.name), &definitions)
     }
 
     fn define_view(&mut self, table: &Table, view: &View) -> Result<()> {
         let (columns, filter) = (names(table.shown()), view_filter(table, view, quoted));
         self.replace_view(
             &self.qualified(&view.name),
-            &format!("SELECT {columns} FROM {}{filter}", self.qualified(&table.name)),
+            &format!("SELECT {columns} FROM {}{filter}", self.name_in_view(&table.name)),
         )
     }
 
@@ -168,7 +212,8 @@ impl<E: Sql> Store for E {
         self.execute(&format!("DELETE FROM {history} WHERE NOT EXISTS ({kept})"), &[]).map(drop)
     }
 
-    fn select(&self, table: &Table) -> String {
-        format!("SELECT {} FROM {}", names(table.fields()), self.qualified(&table.name))
+    fn read(&mut self, endpoint: &Endpoint, table: &Table, sink: &mut dyn RowSink) -> Result<()> {
+        let select = format!("SELECT {} FROM {}", names(table.fields()), self.qualified(&table.name));
+        self.read_rows(endpoint, &select, sink)
     }
 }

@@ -48,6 +48,19 @@ fn inode(path: &Path) -> Option<u64> {
     path.metadata().ok().map(|metadata| metadata.ino())
 }
 
+/// Checks that a database file could be created or changed.
+pub fn may_write(file: &Path) -> Result<()> {
+    let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    for path in [folder].into_iter().chain(file.exists().then_some(file)) {
+        nix::unistd::access(path, nix::unistd::AccessFlags::W_OK).map_err(|cause| {
+            Error::settings(format!("cannot write to {}", path.display()))
+                .detail(cause.desc())
+                .hint("Create the folder or change its permissions, or correct the path in `url`.")
+        })?;
+    }
+    Ok(())
+}
+
 impl Sqlite {
     pub fn open(endpoint: &Endpoint, access: Access) -> Result<Self> {
         let path = endpoint.file()?;
@@ -83,14 +96,7 @@ impl Session for Sqlite {
     }
 
     fn probe(&mut self) -> Result<String> {
-        let folder = self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        for path in [folder].into_iter().chain(self.inode.map(|_| self.path.as_path())) {
-            nix::unistd::access(path, nix::unistd::AccessFlags::W_OK).map_err(|cause| {
-                Error::settings(format!("cannot write to {}", path.display()))
-                    .detail(cause.desc())
-                    .hint("Create the folder or change its permissions, or correct the path in `url`.")
-            })?;
-        }
+        may_write(&self.path)?;
         self.run("PRAGMA schema_version")?;
         Ok(format!("SQLite {}", rusqlite::version()))
     }

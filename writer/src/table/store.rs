@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use spoke_proto::{Result, Row, Value};
 use spoke_warehouse::{Endpoint, RowSink};
-use tokio_util::sync::CancellationToken;
 
 use super::plan::{Field, Table, View};
 
@@ -137,12 +136,8 @@ pub trait Store: Session {
     /// Deletes the history of the keys that `current` lacks.
     fn sweep_history(&mut self, history: &Table, current: &Table) -> Result<()>;
 
-    /// A query for the current rows, with the columns of [`Table::fields`].
-    fn select(&self, table: &Table) -> String;
-
-    fn read(&mut self, endpoint: &Endpoint, table: &Table, sink: &mut dyn RowSink) -> Result<()> {
-        spoke_warehouse::read(endpoint, &self.select(table), &CancellationToken::new(), sink)
-    }
+    /// Sends the current rows, with the columns of [`Table::fields`].
+    fn read(&mut self, endpoint: &Endpoint, table: &Table, sink: &mut dyn RowSink) -> Result<()>;
 }
 
 /// Commits if `work` succeeds.

@@ -1,0 +1,48 @@
+"""fakesnow, and Snowflake's own connector to read it with."""
+
+import functools
+import sys
+import threading
+import time
+
+import desk
+import fakesnow.arrow
+import fakesnow.server
+import pyarrow as pa
+import snowflake.connector
+import uvicorn
+
+host, port = sys.argv[1].split(":")
+without_nulls = fakesnow.arrow.timestamp_to_sf_struct
+
+
+def with_nulls(times):
+    """fakesnow sends a null time as 1970."""
+    times = times.combine_chunks()
+    parts = without_nulls(times.fill_null(0))
+    return pa.StructArray.from_arrays(parts.flatten(), fields=list(parts.type), mask=times.is_null())
+
+
+@functools.cache
+def connection(database):
+    return snowflake.connector.connect(
+        account="test",
+        user="analyst",
+        password="dummy",
+        host=host,
+        port=int(port),
+        protocol="http",
+        database=database,
+        schema="PUBLIC",
+        session_parameters={"CLIENT_OUT_OF_BAND_TELEMETRY_ENABLED": False, "CLIENT_TELEMETRY_ENABLED": False},
+        platform_detection_timeout_seconds=0,
+        network_timeout=120,
+    )
+
+
+fakesnow.arrow.timestamp_to_sf_struct = with_nulls
+server = uvicorn.Server(uvicorn.Config(fakesnow.server.app, host=host, port=int(port), log_level="warning"))
+threading.Thread(target=server.run, daemon=True).start()
+while not server.started:
+    time.sleep(0.05)
+desk.serve(sys.argv[2], lambda database, sql: connection(database).cursor().execute(sql).fetchall())
