@@ -46,6 +46,8 @@ impl Crew {
             }
             crew.add(services, chosen, &links);
         }
+        // An earlier crew's problems are for the new jobs to find again.
+        crew.streams().for_each(|stream| services.ctx.board.healed(&subject(stream)));
         for (stream, error) in &crew.selection.unreachable {
             services.status(stream, |status| status.phase = Phase::Failing);
             services.ctx.board.problem(&subject(stream), error);
@@ -78,6 +80,10 @@ impl Crew {
         });
         self.followers.extend(followers);
         self.objects.push(object);
+    }
+
+    pub fn streams(&self) -> impl Iterator<Item = &str> {
+        self.objects.iter().map(|object| object.name()).chain(self.followers.iter().map(|follower| follower.name()))
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = &Arc<Job>> {

@@ -119,16 +119,20 @@ impl Selection {
                 .hint(format!("Correct it in `{key}`. Names are plural, and a custom object's begins with p_.")))
         };
         settings.objects.iter().try_for_each(|name| check(name, "objects"))?;
-        settings.exclude.iter().try_for_each(|name| check(name, "exclude"))?;
+        let is_link = |name: &str| name.split_once("_to_").is_some_and(|(a, b)| check(a, "").and(check(b, "")).is_ok());
+        settings.exclude.iter().filter(|name| !is_link(name)).try_for_each(|name| check(name, "exclude"))?;
         let named_links = settings.associations.iter().flatten().map(|pair| ends_of(pair));
         let named_links = named_links.collect::<Result<Vec<_>>>()?;
         named_links.iter().flat_map(|(from, to)| [from, to]).try_for_each(|name| check(name, "associations"))?;
         for name in settings.streams.keys() {
-            let is_link = name.split_once("_to_").is_some_and(|(a, b)| check(a, "").and(check(b, "")).is_ok());
             if is_wildcard(name) {
-                return Err(Error::settings(format!("[reader.streams.\"{name}\"] must name one stream")));
-            } else if !is_link {
+                return Err(Error::settings(format!("[reader.streams.\"{name}\"] must name one stream"))
+                    .hint("Repeat the section for each stream."));
+            } else if !is_link(name) {
                 check(name, "[reader.streams]")?;
+            } else if !settings.mask(name).is_empty() {
+                return Err(Error::settings(format!("the columns of the link {name} cannot be dropped or hashed"))
+                    .hint("To leave the link out, set `enabled = false`."));
             }
         }
 
@@ -256,5 +260,6 @@ mod tests {
         assert!(message(json!({ "objects": ["contact"] })).contains("did you mean \"contacts\""));
         assert!(message(json!({ "streams": { "deal": { "drop": ["amount"] } } })).contains("did you mean \"deals\""));
         assert!(message(json!({ "objects": ["deals"], "associations": ["notes:deals"] })).contains("needs notes"));
+        assert!(message(json!({ "streams": { "deals_to_companies": { "drop": ["labels"] } } })).contains("cannot be"));
     }
 }

@@ -171,9 +171,9 @@ impl Reader {
 
     fn is_waiting(&self) -> bool {
         let status = self.services.ctx.board.snapshot();
-        let objects = self.crew.objects.iter().map(|object| object.name());
-        let mut streams = objects.chain(self.crew.followers.iter().map(|follower| follower.name()));
-        streams.any(|stream| status.sources.get(stream).is_some_and(|source| source.phase == Phase::Waiting))
+        self.crew
+            .streams()
+            .any(|stream| status.sources.get(stream).is_some_and(|source| source.phase == Phase::Waiting))
     }
 
     async fn serve(&mut self) -> Result<()> {

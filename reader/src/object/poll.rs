@@ -13,6 +13,7 @@ use crate::Mode;
 use crate::cost::POLLS_PER_DEFINITIONS;
 use crate::job::is_refusal;
 use crate::services::{has_passed, slowed};
+use crate::state::held::Held;
 use crate::state::keys::Note;
 use crate::state::records::{Records, Shelf};
 
@@ -86,11 +87,14 @@ impl Object {
 
     /// The first load of a stream that holds only recent records is one long poll.
     pub(super) async fn load_by_search(&self) -> Result<()> {
-        if self.chosen.mode != Mode::Incremental && !self.services.may_load(self.name()) {
+        if !self.may_load_by_search() {
             return Ok(());
         }
         let (began_ms, layout) = (self.now_ms(), self.shape().layout.clone());
         self.poll_now(Purpose::Load).await?;
+        if self.cursor().await?.partway.is_some() {
+            return Ok(());
+        }
         self.take_sweep_now();
         self.records(move |records| {
             records.finish_load(&layout, began_ms);
@@ -100,7 +104,11 @@ impl Object {
         .await
     }
 
-    pub(super) async fn cursor(&self) -> Result<Cursor> {
+    fn may_load_by_search(&self) -> bool {
+        self.chosen.mode == Mode::Incremental || self.services.may_load(self.name())
+    }
+
+    async fn cursor(&self) -> Result<Cursor> {
         let now_ms = self.now_ms();
         Ok(self.records(|records| records.note(Note::Poll)).await?.unwrap_or(Cursor::at(now_ms)))
     }
@@ -141,6 +149,9 @@ impl Object {
                 let loaded = self.summary().live;
                 let expected = Some(loaded + found.total.saturating_sub(found.hits.len() as u64));
                 self.services.status(self.name(), |status| (status.loaded, status.expected) = (loaded, expected));
+                if found.more && !self.may_load_by_search() {
+                    return Ok(changed);
+                }
             }
         }
         // The count audit leaves out young records. This search should have shown each of them, unless it is gone.
@@ -194,7 +205,9 @@ impl Object {
         let ids = self.records(move |records| {
             let mut ids = Vec::new();
             for (id, modified_ms) in hits {
-                if records.held(id)?.is_none_or(|held| !held.is_merged() && modified_ms > held.modified_ms) {
+                // A restore need not move the time.
+                let is_new = |held: Held| held.is_archived() || !held.is_merged() && modified_ms > held.modified_ms;
+                if records.held(id)?.is_none_or(is_new) {
                     ids.push(id);
                 }
             }
