@@ -27,7 +27,7 @@ fn documented_grants(pipeline: &str) -> Vec<String> {
 #[test]
 fn each_stage_works_with_only_its_documented_acls_and_refusals_name_their_cause() {
     let cluster = Cluster::secured(&["reader", "processor", "writer", "stranger"]);
-    let (registry, receiver) = (registry::with_password("spoke", PASSWORD), Receiver::start());
+    let (registry, receiver) = (registry::with_password("spoke", PASSWORD), Receiver::start(|_| (200, "{}".into())));
     let simulator = Simulator::start(Config::instant().records("contacts", 50));
     let mut pipeline = Pipeline::new(&simulator, Backend::Kafka(cluster.secure_brokers()), "");
     pipeline.kafka = format!(
@@ -60,7 +60,7 @@ fn each_stage_works_with_only_its_documented_acls_and_refusals_name_their_cause(
         url = "{}"
         streams = ["contacts"]
         {}"#,
-        receiver.url(),
+        receiver.url,
         Pipeline::TARGET
     );
     pipeline.configure(&sections);
