@@ -143,8 +143,8 @@ fn the_chart_is_accepted_and_its_pods_fill_a_table() {
     assert_eq!(find(&objects, "Deployment", "crm-spoke-writer")["spec"]["replicas"], 3);
     assert_eq!(find(&objects, "PrometheusRule", "crm-spoke-alerts")["spec"]["groups"][0]["name"], "spoke");
 
-    let processes = STAGES.map(|stage| start_pod(&objects, stage, &pipeline, &simulator.token()));
-    for (stage, process) in STAGES.iter().zip(&processes) {
+    let mut processes = STAGES.map(|stage| start_pod(&objects, stage, &pipeline, &simulator.token()));
+    for (stage, process) in STAGES.iter().zip(&mut processes) {
         let checksum = |objects| &pod(objects, stage)["metadata"]["annotations"]["checksum/settings"];
         assert_ne!(checksum(&defaults), checksum(&objects), "new settings must restart the {stage}");
         let container = &pod(&objects, stage)["spec"]["containers"][0];
@@ -154,8 +154,9 @@ fn the_chart_is_accepted_and_its_pods_fill_a_table() {
         for path in probes.into_iter().chain([scrape]) {
             let url = format!("http://127.0.0.1:{}{}", container["ports"][0]["containerPort"], path.as_str().unwrap());
             wait_for(&url, || {
+                assert_eq!(process.exited(), None);
                 let status = reqwest::blocking::get(&url).map(|reply| reply.status().as_u16());
-                equal(status.ok(), Some(200)).map_err(|reason| format!("{reason}\n{}", process.stderr()))
+                equal(status.ok(), Some(200))
             });
         }
     }

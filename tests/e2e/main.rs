@@ -5,3 +5,4 @@ mod consumers;
 mod faults;
 mod http_target;
 mod main_job;
+mod secured;

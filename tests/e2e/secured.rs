@@ -5,7 +5,7 @@ use spoke_simulator::{Config, Simulator};
 use spoke_test_services::kafka::{Cluster, PASSWORD};
 use spoke_test_services::registry;
 use spoke_tests::receiver::Receiver;
-use spoke_tests::{Backend, Pipeline, Process, equal, repository, wait_for};
+use spoke_tests::{Backend, Pipeline, Process, repository};
 
 const STAGES: [&str; 3] = ["reader", "processor", "writer"];
 
@@ -74,18 +74,12 @@ fn each_stage_works_with_only_its_documented_acls_and_refusals_name_their_cause(
     };
 
     let stages = STAGES.map(|stage| start(&pipeline, stage, stage));
-    let wait_for_rows = |sql: &str, rows: &str| {
-        wait_for(sql, || {
-            let found = pipeline.select(sql).map(|rows| rows.concat());
-            equal(found, Ok(rows.to_owned())).map_err(|reason| reason + &String::from_iter(stages.iter().map(Process::stderr)))
-        });
-    };
     // The sync writes this contact into HubSpot, and the reader brings it back.
-    wait_for_rows("select firstname from contacts where email = 'ada@example.com'", "Ada");
-    wait_for_rows("select count(*) > 0 from owners", "1");
+    pipeline.wait_for_rows("select firstname from contacts where email = 'ada@example.com'", &["Ada"]);
+    pipeline.wait_for_rows("select count(*) > 0 from owners", &["1"]);
     let ada = simulator.find("contacts", "email", "ada@example.com").unwrap().id;
     simulator.edit("contacts", ada, &[("lastname", "Lovelace")]);
-    wait_for_rows("select count(*) > 0 from hook_replies", "1");
+    pipeline.wait_for_rows("select count(*) > 0 from hook_replies", &["1"]);
     for stage in stages {
         let log = stage.stop().exits(0).stderr;
         assert!(!log.contains("ACL") && !log.contains(PASSWORD), "{log}");

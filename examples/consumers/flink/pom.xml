@@ -39,6 +39,12 @@
       <artifactId>flink-sql-connector-kafka</artifactId>
       <version>5.0.0-2.2</version>
     </dependency>
+    <!-- Spoke compresses with zstd, which the connector's jar leaves out. -->
+    <dependency>
+      <groupId>com.github.luben</groupId>
+      <artifactId>zstd-jni</artifactId>
+      <version>1.5.7-17</version>
+    </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
       <artifactId>slf4j-nop</artifactId>

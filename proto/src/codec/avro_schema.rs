@@ -64,6 +64,19 @@ pub fn confluent_prefix(schema_id: u32) -> Vec<u8> {
 
 /// The marker of Avro's single-object encoding, then the schema's fingerprint.
 pub fn single_object_prefix(avro_schema: &str) -> Result<Vec<u8>> {
-    let schema = apache_avro::Schema::parse_str(avro_schema).or_failed("the Avro schema is not valid")?;
+    let mut plain: Json = serde_json::from_str(avro_schema).or_failed("the Avro schema is not JSON")?;
+    drop_logical_types(&mut plain);
+    let schema = apache_avro::Schema::parse_str(&plain.to_string()).or_failed("the Avro schema is not valid")?;
     Ok([&[0xC3, 0x01][..], &schema.fingerprint::<Rabin>().bytes].concat())
+}
+
+/// The specification's canonical form, and Java's, reduce a logical type to its primitive, such as `"long"`.
+/// apache-avro leaves `{"type":"long"}`, which gives a fingerprint that no other library would find.
+fn drop_logical_types(schema: &mut Json) {
+    match schema {
+        Json::Object(members) if members.contains_key("logicalType") => *schema = schema["type"].take(),
+        Json::Object(members) => members.values_mut().for_each(drop_logical_types),
+        Json::Array(items) => items.iter_mut().for_each(drop_logical_types),
+        _ => {}
+    }
 }

@@ -42,7 +42,7 @@ impl Server {
             if self.child.try_wait().unwrap().is_some() || began.elapsed() > START_DEADLINE {
                 let log = self.log();
                 let tail = &log[log.floor_char_boundary(log.len().saturating_sub(4000))..];
-                panic!("a test service did not start; {} ends:\n{tail}", self.log.display());
+                panic!("a test service exited, or never got ready; {} ends:\n{tail}", self.log.display());
             }
             std::thread::sleep(Duration::from_millis(100));
         }
