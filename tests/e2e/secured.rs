@@ -1,6 +1,5 @@
 //! Kafka with TLS, SCRAM and the ACLs that `docs/kafka.md` lists, and a registry with a password.
 
-
 use spoke_simulator::{Config, Simulator};
 use spoke_test_services::kafka::{Cluster, PASSWORD};
 use spoke_test_services::registry;
@@ -16,7 +15,9 @@ fn documented_grants(pipeline: &str) -> Vec<String> {
     let mut grants = Vec::new();
     for row in rows.take_while(|line| line.starts_with('|')) {
         let row = row.replace(['`', ' '], "").replace("hubspot.", &format!("{pipeline}."));
-        let [_, users, resource, names, operations, _] = row.split('|').collect::<Vec<_>>()[..] else { panic!("{row}") };
+        let [_, users, resource, names, operations, _] = row.split('|').collect::<Vec<_>>()[..] else {
+            panic!("{row}")
+        };
         for (user, name) in users.split(',').flat_map(|user| names.split(',').map(move |name| (user, name))) {
             grants.extend(operations.split(',').map(|operation| format!("{user} {operation} {resource} {name}")));
         }
@@ -69,7 +70,6 @@ fn each_stage_works_with_only_its_documented_acls_and_refusals_name_their_cause(
     std::fs::copy(cluster.certificate(), pipeline.path("ca.pem")).unwrap();
     cluster.grant(&documented_grants(&pipeline.name));
     let start = |pipeline: &Pipeline, stage: &str, user: &str| {
-        
         Process::spawn(pipeline.command(&[stage]).env("KAFKA_USER", user))
     };
 
