@@ -219,7 +219,7 @@ pub(crate) fn read(endpoint: &Endpoint, sql: &str, stop: &CancellationToken, out
 /// A query may think for minutes before its first row, and a blocking request cannot be called off.
 fn unless_stopped(client: Client, sql: String, stop: &CancellationToken) -> Result<Response> {
     let (sender, receiver) = mpsc::channel();
-    std::thread::spawn(move || sender.send(client.send(sql.into(), &[])));
+    std::thread::spawn(move || drop(sender.send(client.send(sql.into(), &[]))));
     loop {
         match receiver.recv_timeout(LOOK_EVERY) {
             Ok(response) => return response,

@@ -63,8 +63,7 @@ pub(crate) fn read(endpoint: &Endpoint, sql: &str, stop: &CancellationToken, out
     if !statement.readonly() || statement.column_count() == 0 {
         return Err(not_a_query());
     }
-    let declared =
-        statement.columns().into_iter().map(|c| (c.name().to_owned(), c.decl_type().and_then(declared_type)));
+    let declared = statement.columns().map(|c| (c.name().to_owned(), c.decl_type().and_then(declared_type)));
     let declared: Vec<_> = declared.collect();
     let mut rows = statement.raw_query();
 

@@ -3,6 +3,7 @@
 use std::process::Command;
 use std::sync::LazyLock;
 
+use reqwest::blocking::Client;
 use tempfile::TempDir;
 
 use crate::server::keep_until_exit;
@@ -11,6 +12,8 @@ use crate::{Server, free_port, install, output, unique_name};
 pub const USER: &str = "spoke";
 pub const PASSWORD: &str = "columns-all-the-way";
 const CHDB: &str = "chdb-core==26.12.0";
+
+static CLIENT: LazyLock<Client> = LazyLock::new(|| Client::builder().no_proxy().timeout(None).build().unwrap());
 
 /// One database on a running server.
 #[derive(Clone, Debug)]
@@ -41,8 +44,7 @@ impl Database {
     pub fn query(&self, sql: &str) -> String {
         let settings = "mutations_sync=2&format_tsv_null_representation=&default_format=TSVRaw";
         let url = format!("http://127.0.0.1:{}/?database={}&{settings}", self.port, self.name);
-        let client = reqwest::blocking::Client::builder().no_proxy().timeout(None).build().unwrap();
-        let response = client.post(url).basic_auth(USER, Some(PASSWORD)).body(sql.to_owned()).send().unwrap();
+        let response = CLIENT.post(url).basic_auth(USER, Some(PASSWORD)).body(sql.to_owned()).send().unwrap();
         let (status, text) = (response.status(), response.text().unwrap());
         assert!(status.is_success(), "{sql}: {text}");
         text

@@ -68,7 +68,7 @@ impl Postgres {
             "--no-sync",
             "--locale=C",
             "--encoding=UTF8",
-            "--auth=scram-sha-256",
+            "--auth=password",
             "--pwfile=password",
             "-U",
             USER,

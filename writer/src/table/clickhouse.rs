@@ -47,7 +47,6 @@ const SETTINGS: &[(&str, &str)] = &[
     ("async_insert", "0"),
     ("insert_deduplicate", "0"),
     ("mutations_sync", "2"),
-    ("allow_nondeterministic_mutations", "1"),
     ("select_sequential_consistency", "1"),
     ("wait_end_of_query", "1"),
     ("max_query_size", "4194304"),
@@ -267,9 +266,20 @@ impl Store for ClickHouse {
         self.purge(table, &format!("_fill < {fill}"), &[]).map(|()| any)
     }
 
+    /// A mutation that reads another table can stick, and hold up all later ones, so the keys are fetched first.
     fn sweep_history(&mut self, history: &Table, current: &Table) -> Result<()> {
-        let key = quoted(&current.key().name);
-        self.purge(history, &format!("{key} NOT IN (SELECT {key} FROM {} FINAL)", self.qualified(&current.name)), &[])
+        let (key, current) = (quoted(&current.key().name), self.qualified(&current.name));
+        // Another writer may have written a new key's history and not yet its row. That has the current `_fill`.
+        let orphans = format!(
+            "SELECT {key} FROM {} WHERE {key} NOT IN (SELECT {key} FROM {current} FINAL)
+            GROUP BY {key} HAVING max(_fill) != (SELECT max(_fill) FROM {current}) LIMIT 10000",
+            self.qualified(&history.name)
+        );
+        while let keys @ [_, ..] = &*self.client.texts::<1>(&orphans, &[])? {
+            let removal = |[key]: &[String; 1]| Removal { key: key.clone(), version: i64::MAX, erased: true };
+            self.remove(history, &Vec::from_iter(keys.iter().map(removal)), 0)?;
+        }
+        Ok(())
     }
 
     fn read(&mut self, endpoint: &Endpoint, table: &Table, sink: &mut dyn RowSink) -> Result<()> {

@@ -153,7 +153,7 @@ pub fn refills_when_past_the_tombstones<W: Warehouse>() {
     pipeline.put("events", &[("id", "new")]);
 
     let error = pipeline.try_write().unwrap_err();
-    assert!(error.message.contains("events") && error.hint.unwrap().contains("spoke resync local"));
+    assert!(error.message.contains("events") && error.to_string().contains("spoke resync local"), "{error}");
     assert_eq!(warehouse.values("SELECT DISTINCT _id FROM deals_history ORDER BY _id"), ["2", "3", "4"]);
     pipeline.resync();
     pipeline.try_write().unwrap();
