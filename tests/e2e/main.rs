@@ -6,3 +6,4 @@ mod faults;
 mod http_target;
 mod main_job;
 mod secured;
+mod periodic;
