@@ -5,5 +5,5 @@ mod consumers;
 mod faults;
 mod http_target;
 mod main_job;
-mod secured;
 mod periodic;
+mod secured;
