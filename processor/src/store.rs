@@ -121,6 +121,7 @@ impl Store {
                     avro_versions: Vec::new(),
                     loaded: false,
                     absent: Vec::new(),
+                    refilled_topic: None,
                 };
                 self.adopt(entry, Some(layout))?;
             }

@@ -14,6 +14,8 @@ pub struct CatalogEntry {
     pub loaded: bool,
     /// The sources of the columns that the producer no longer has. They stay in the schema, and are null.
     pub absent: Vec<String>,
+    /// The id of the stream's topic, once one that was lost has been made anew and holds every row again.
+    pub refilled_topic: Option<String>,
 }
 
 /// Columns are only appended, so a count says which of them an older schema had.

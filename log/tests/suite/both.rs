@@ -263,7 +263,13 @@ fn the_catalog_reads_every_schema_and_places_foreign_messages(fixture: &Fixture)
     let mut publish = |schema: Schema, rows: &[&[&str]]| {
         let prefix = schemas.register(&topic, &avro_schema(topics.pipeline(), &schema)).unwrap();
         avro_versions.push(AvroVersion { prefix, columns: schema.columns.len() });
-        let entry = CatalogEntry { schema, avro_versions: avro_versions.clone(), loaded: true, absent: Vec::new() };
+        let entry = CatalogEntry {
+            schema,
+            avro_versions: avro_versions.clone(),
+            loaded: true,
+            absent: Vec::new(),
+            refilled_topic: None,
+        };
         log.append(&[Record::new(topics.catalog().name, "things", Some(stored::to_json(&entry)))]).unwrap();
         let codec = Codec::new(topics.pipeline(), entry);
         for texts in rows {

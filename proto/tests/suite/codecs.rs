@@ -19,7 +19,13 @@ fn codec(history: &[&Schema]) -> Codec {
     let schema = history[history.len() - 1].clone();
     Codec::new(
         "crm",
-        CatalogEntry { schema, avro_versions: history.iter().map(version).collect(), loaded: true, absent: Vec::new() },
+        CatalogEntry {
+            schema,
+            avro_versions: history.iter().map(version).collect(),
+            loaded: true,
+            absent: Vec::new(),
+            refilled_topic: None,
+        },
     )
 }
 

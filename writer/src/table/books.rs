@@ -32,6 +32,8 @@ pub struct Claim {
     /// Rises with each refill. Positions of an earlier one count for nothing.
     pub fill: i64,
     pub refill: Refill,
+    /// The topic was made anew. Until the processor has sent every row to it, a key that it lacks may yet come.
+    pub awaits_topic: bool,
     /// The commands that have been obeyed, with the times of their issue.
     pub commands: BTreeMap<String, i64>,
 }

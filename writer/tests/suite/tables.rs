@@ -11,7 +11,7 @@ macro_rules! conformance {
             takes_only_its_streams_under_its_prefix, looks_without_touching, passes_over_a_foreign_message);
         conformance!($warehouse, recovery: survives_a_kill_around_each_commit, outlasts_a_restart,
             refills_a_dropped_or_emptied_table, catches_up_from_an_old_backup, refills_when_past_the_tombstones,
-            repairs_on_command, stops_on_another_log_until_told, leaves_the_tables_of_others_alone,
+            repairs_on_command, sweeps_only_once_a_lost_topic_is_whole, stops_on_another_log_until_told, leaves_the_tables_of_others_alone,
             takes_its_tables_back_when_told, refuses_newer_bookkeeping, two_writers_that_overlap_agree);
     };
     ($warehouse:ty, $module:ident: $($case:ident),*) => {

@@ -96,6 +96,12 @@ impl Survey<'_> {
         if cause.is_some() || claim.fill == 0 {
             claim.begin_refill(if cause.is_some() { Refill::First } else { Refill::None }, now_ms());
         }
+        if current.exists && claim.topic != ids.1 {
+            claim.awaits_topic = claim.log == ids.0 && !schema.append_only;
+        } else if resync {
+            claim.awaits_topic = false;
+        }
+        claim.awaits_topic &= self.codec.entry().refilled_topic.as_ref() != Some(&ids.1);
         ((claim.log, claim.topic), claim.keeps_history) = (ids, keeps_history);
         claim_notes.save(store, [(claim.note(), &claim)])?;
         crash_point("writer.after_claim_before_create");
@@ -228,7 +234,8 @@ impl Survey<'_> {
 
     /// Takes up this writer's partitions where the claim's fill has got to.
     fn take_up(&self, store: &mut dyn Store, tables: &mut StreamTables, extents: &[Extent]) -> Result<()> {
-        if tables.is_refilling() && self.codec.entry().loaded && !extents.is_empty() {
+        let is_all_there = self.codec.entry().loaded && !tables.claim.awaits_topic && !extents.is_empty();
+        if tables.is_refilling() && is_all_there {
             let ends = || extents.iter().map(|extent| (extent.partition.clone(), extent.end)).collect::<Positions>();
             tables.goal.get_or_insert_with(ends);
         }

@@ -66,7 +66,13 @@ impl Pipeline {
     /// Adds a stream, or evolves it.
     pub fn declare(&mut self, layout: &Schema) {
         let known = self.streams.remove(&layout.stream);
-        let new = || CatalogEntry { schema: layout.clone(), avro_versions: vec![], loaded: true, absent: vec![] };
+        let new = || CatalogEntry {
+            schema: layout.clone(),
+            avro_versions: vec![],
+            loaded: true,
+            absent: vec![],
+            refilled_topic: None,
+        };
         let mut entry = known.as_ref().map_or_else(new, |stream| stream.codec.entry().clone());
         entry.schema.evolve(layout);
         let (topics, schema) = (&self.ctx.topics, &entry.schema);
@@ -74,13 +80,21 @@ impl Pipeline {
         let prefix =
             self.ctx.schemas.register(&topics.public(schema).name, &avro_schema(topics.pipeline(), schema)).unwrap();
         entry.avro_versions.push(AvroVersion { prefix, columns: schema.columns.len() });
-        self.ctx
-            .log
-            .append(&[Record::new(topics.catalog().name, &*layout.stream, Some(stored::to_json(&entry)))])
-            .unwrap();
+        self.announce(&entry);
         let (codec, rows) =
             (Arc::new(Codec::new(topics.pipeline(), entry)), known.map(|stream| stream.rows).unwrap_or_default());
         self.streams.insert(layout.stream.clone(), Stream { codec, rows });
+    }
+
+    fn announce(&self, entry: &CatalogEntry) {
+        let record = Record::new(self.ctx.topics.catalog().name, &*entry.schema.stream, Some(stored::to_json(entry)));
+        self.ctx.log.append(&[record]).unwrap();
+    }
+
+    /// Says that a topic which was lost holds every row again.
+    pub fn finish_refilling_topic(&self, stream: &str) {
+        let refilled_topic = self.ctx.log.topic_id(&self.ctx.topics.prefixed(stream)).unwrap();
+        self.announce(&CatalogEntry { refilled_topic, ..self.streams[stream].codec.entry().clone() });
     }
 
     /// Sets a whole row from the texts of its values, and returns its key.

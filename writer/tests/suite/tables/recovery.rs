@@ -183,6 +183,20 @@ pub fn repairs_on_command<W: Warehouse>() {
     assert_eq!(pipeline.write().written, 0, "a command is obeyed once");
 }
 
+pub fn sweeps_only_once_a_lost_topic_is_whole<W: Warehouse>() {
+    let warehouse = W::new();
+    let mut pipeline = Pipeline::new(warehouse.settings());
+    pipeline.put_deals(1..=2);
+    pipeline.write();
+    // As if the table had been filled from an earlier topic, with a row that the new one does not have yet.
+    warehouse.update("_spoke_state", r#"note = replace(note, '"topic":"', '"topic":"earlier')"#, "true");
+    warehouse.sql(&format!("INSERT INTO {} (_id, _version, _fill) VALUES ('3', 1, 1)", W::table("deals_all")));
+    pipeline.try_write().unwrap();
+    assert_eq!(warehouse.number("SELECT count(*) FROM deals"), 3.0);
+    pipeline.finish_refilling_topic("deals");
+    pipeline.write();
+}
+
 /// A deleted state folder, a move to Kafka and a second pipeline of the same name all look like this.
 pub fn stops_on_another_log_until_told<W: Warehouse>() {
     let warehouse = W::new();
