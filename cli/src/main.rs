@@ -2,6 +2,7 @@
 
 mod app;
 mod commands;
+mod console;
 mod output;
 mod pipeline;
 mod settings;

@@ -1,6 +1,7 @@
 //! One binary for all end-to-end tests, since each costs a link.
 
 mod chart;
+mod console;
 mod consumers;
 mod faults;
 mod http_target;

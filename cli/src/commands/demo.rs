@@ -1,5 +1,6 @@
 //! `demo`.
 
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -47,9 +48,9 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     let file = dir.join("spoke.toml");
     print(format!("Spoke is reading a simulated HubSpot account. Its settings are in {}.", file.display()))?;
     let health = Health::new(app);
-    if let Some(address) = args.service.listen {
-        print(format!("Listening on http://{}", listener::serve(&app.runtime, address, health.clone())?))?;
-    }
+    let address = args.service.listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
+    let address = listener::serve(&app.runtime, address, &args.service.console, health.clone())?;
+    print(format!("Watch it in a browser: http://{address}"))?;
     let client = app.client(&settings, true)?;
     let prepared = setup::plan(app, &settings, &client).and_then(|steps| app.wait(sync::apply_setup(&client, &steps)));
     if app.stop.is_cancelled() {

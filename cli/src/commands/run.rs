@@ -13,6 +13,7 @@ use spoke_writer::sync::{self, Syncs};
 use tokio_util::sync::CancellationToken;
 
 use crate::app::App;
+use crate::console::ConsoleArgs;
 use crate::output::{Exit, count, counted, print, span, table};
 use crate::pipeline::heartbeat::Heart;
 use crate::pipeline::spending::Spending;
@@ -53,9 +54,11 @@ impl From<Repair> for Args {
 
 #[derive(clap::Args, Default)]
 pub struct ServiceArgs {
-    /// Serve /metrics, /healthz and /readyz here, such as 127.0.0.1:9464
+    /// Serve the console, /metrics, /healthz and /readyz here, such as 127.0.0.1:9464
     #[arg(long, env = "SPOKE_LISTEN", value_name = "ADDRESS")]
     pub listen: Option<SocketAddr>,
+    #[command(flatten)]
+    pub console: ConsoleArgs,
 }
 
 impl From<ServiceArgs> for Args {
@@ -136,7 +139,7 @@ pub fn run(app: &App, roles: &[Role], args: &Args) -> Result<Exit> {
     app.stop_on_signal()?;
     let health = Health::new(app);
     if let Some(address) = args.service.listen {
-        let address = listener::serve(&app.runtime, address, health.clone())?;
+        let address = listener::serve(&app.runtime, address, &args.service.console, health.clone())?;
         tracing::info!("listening on http://{address}");
     }
     serve(app, &settings, roles, args, &health)

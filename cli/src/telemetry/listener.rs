@@ -1,4 +1,4 @@
-//! The process's HTTP listener: metrics and probes.
+//! The process's HTTP listener: metrics, probes and the console.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::metrics;
 use crate::app::App;
+use crate::console::{self, Access, ConsoleArgs};
 use crate::pipeline::Pipeline;
 
 /// What the listener's routes answer from.
@@ -50,7 +51,7 @@ fn probes(Health { board, pipeline, stop }: Health) -> Router {
 }
 
 /// Serves until the process ends, and returns the bound address.
-pub fn serve(runtime: &Handle, address: SocketAddr, health: Health) -> Result<SocketAddr> {
+pub fn serve(runtime: &Handle, address: SocketAddr, args: &ConsoleArgs, health: Health) -> Result<SocketAddr> {
     let failed = |cause| {
         Error::failed(format!("could not listen on {address}"))
             .detail(cause)
@@ -58,7 +59,7 @@ pub fn serve(runtime: &Handle, address: SocketAddr, health: Health) -> Result<So
     };
     let listener = runtime.block_on(TcpListener::bind(address)).map_err(failed)?;
     let bound = listener.local_addr().map_err(failed)?;
-    let routes = Router::new().merge(probes(health));
+    let routes = console::routes(health.clone(), Access::new(bound, args)?)?.merge(probes(health));
     runtime.spawn(axum::serve(listener, routes).into_future());
     Ok(bound)
 }

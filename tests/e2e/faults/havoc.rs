@@ -1,5 +1,6 @@
 //! The faults, and how each is inflicted and ended.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -7,8 +8,8 @@ use nix::sys::signal::Signal;
 use rand::prelude::*;
 use spoke_simulator::{Account, Fault, When};
 use spoke_test_services::kafka::Cluster;
-use spoke_test_services::{Proxy, output};
-use spoke_tests::{Pipeline, Service};
+use spoke_test_services::{Proxy, install, output};
+use spoke_tests::{Pipeline, Service, repository};
 
 const CRASH_POINTS: [(&str, &str); 13] = [
     ("reader", "reader.before_commit"),
@@ -141,9 +142,9 @@ impl Havoc<'_> {
                 self.limit_file_size(victim, "unlimited");
             }
             ClockOff => {
-                let library = output(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]));
-                let offset = if self.random.random() { "+10m" } else { "-10m" };
-                let env = [("LD_PRELOAD", library.trim()), ("FAKETIME", offset), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")];
+                let library = clock_library();
+                let offset = if self.random.random() { "600" } else { "-600" };
+                let env = [("LD_PRELOAD", library.to_str().unwrap()), ("CLOCK_OFF_SECONDS", offset)];
                 self.services[victim].env = env.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
                 self.services[victim].restart();
             }
@@ -223,4 +224,12 @@ impl Havoc<'_> {
             output(Command::new("prlimit").arg(format!("--pid={}", process.id())).arg(format!("--fsize={bytes}:")));
         }
     }
+}
+
+fn clock_library() -> PathBuf {
+    let compile = |folder: &Path| {
+        let source = repository().join("tests/e2e/faults/clock.c");
+        output(Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(folder.join("clock.so")).arg(source));
+    };
+    install::cached("clock", include_str!("clock.c"), compile).join("clock.so")
 }
