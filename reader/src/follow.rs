@@ -202,7 +202,8 @@ impl Follower {
         let made = ids.len().div_ceil(size).clamp(1, calls as usize);
         let batches = (0..made).map(|call| Batch {
             ids: ids.iter().skip(call * size).take(size).copied().collect(),
-            ranges: Vec::from([if call == 0 { pass.next_id } else { start_of(call) }..start_of(call + 1)]),
+            ranges: std::iter::once(if call == 0 { pass.next_id } else { start_of(call) }..start_of(call + 1))
+                .collect(),
         });
         let reading =
             Reading { purpose: if pass.loading { Purpose::Load } else { Purpose::Links }, resend: pass.loading };

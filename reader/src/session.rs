@@ -179,7 +179,8 @@ impl Reader {
     async fn serve(&mut self) -> Result<()> {
         loop {
             let mut jobs = JoinSet::new();
-            for job in self.crew.jobs().cloned() {
+            for job in self.crew.jobs() {
+                let job = job.clone();
                 jobs.spawn(async move { job.repeat().await });
             }
             let failure = async {

@@ -181,6 +181,11 @@ impl<'a> Records<'a> {
 
     /// A merge cannot be undone, so even a late reply is right about it.
     pub fn merge(&mut self, survivor: u64, losers: &[u64], resend: bool) -> Result<()> {
+        if losers.is_empty() {
+            return Ok(());
+        }
+        // If the survivor has been erased since, so have the losers, and the audit will find that.
+        let Some(survivor) = self.end_of_chain(survivor)? else { return Ok(()) };
         let mut news = Vec::new();
         for &id in losers.iter().filter(|&&id| id != survivor) {
             let (held, standing) = (self.held(id)?, Standing::Merged { into: survivor });
@@ -198,6 +203,17 @@ impl<'a> Records<'a> {
             self.seek_links_to(survivor);
         }
         Ok(())
+    }
+
+    /// `None` if that record was erased. No chain is a loop, since [`Self::merge`] only ever points at an end.
+    fn end_of_chain(&self, mut id: u64) -> Result<Option<u64>> {
+        loop {
+            match self.held(id)?.map(|held| held.standing) {
+                Some(Standing::Merged { into }) => id = into,
+                Some(Standing::Erased { .. }) => return Ok(None),
+                _ => return Ok(Some(id)),
+            }
+        }
     }
 
     /// Direct reads, live and archived alike, have named the record as not found.

@@ -141,6 +141,7 @@ async fn merges_and_chains_of_them_flag_their_losers_cases_29_and_30() {
         let events = [rig.two_polls().await, rig.after(2 * DAY).await].concat();
         assert!(events.iter().all(|(.., what)| *what != What::Erased));
         assert!(ids[..4].iter().all(|id| rig.replica.survivor("contacts", *id) == last));
+        assert!(rig.replica.rows("contacts").all(|row| !row.is_archived()));
         rig.assert_equal("contacts");
 
         rig.sim.erase("contacts", last);

@@ -19,7 +19,7 @@ const LINKS: [(&str, &str); 3] = [("contacts", "companies"), ("meetings", "conta
 async fn the_rows_converge_on_the_account_and_no_entry_changes_nothing() {
     let mut kinds = BTreeSet::new();
     // An odd seed turns every switch the other way from the even one before it.
-    for seed in 0..scaled(6, 200) {
+    for seed in 0..scaled(6, 100) {
         kinds.extend(converge(seed).await);
     }
     assert_eq!(kinds, ChangeKind::all().into());

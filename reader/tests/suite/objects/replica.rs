@@ -207,8 +207,9 @@ impl Replica {
                 (State::Live, None) => Some("is missing".to_owned()),
                 // One that went before it was ever read may have left no row.
                 (_, None) => None,
-                (State::MergedInto(last), Some(held)) => {
-                    (self.survivor(stream, record.id) != last || held.is_archived()).then(|| "is not merged".to_owned())
+                (State::MergedInto(last), Some(_)) => {
+                    let survivor = self.survivor(stream, record.id);
+                    (survivor != last).then(|| format!("leads to {survivor}"))
                 }
                 (state, Some(held)) if held.merged_into.is_some() || held.is_archived() == (state == State::Live) => {
                     Some("has the wrong flags".to_owned())
