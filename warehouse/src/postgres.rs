@@ -9,6 +9,7 @@ use native_tls::TlsConnector;
 use postgres_native_tls::MakeTlsConnector;
 use spoke_proto::{Column, ColumnType, Context, Error, ErrorKind, Result, Value};
 use tokio::runtime::Runtime;
+use tokio::task::JoinHandle;
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::types::{Kind, Type};
 use tokio_postgres::{Client, Config, SimpleQueryMessage};
@@ -19,6 +20,7 @@ use crate::endpoint::is_loopback;
 use crate::source::{Cell, Output, stopped};
 
 const CONNECT: Duration = Duration::from_secs(20);
+const GOODBYE: Duration = Duration::from_millis(200);
 /// A server that acknowledges nothing for this long is gone.
 const SILENCE: Duration = Duration::from_secs(60);
 /// The forms that [`Value::parse`] reads.
@@ -29,7 +31,20 @@ const READING: &str = "BEGIN READ ONLY; SET LOCAL TimeZone = 'UTC'; SET LOCAL Da
 pub struct Connection {
     pub client: Client,
     tls: MakeTlsConnector,
+    /// Dropped after the client.
+    driver: Driver,
+}
+
+struct Driver {
     runtime: Runtime,
+    task: JoinHandle<Result<(), tokio_postgres::Error>>,
+}
+
+/// Lets the connection say goodbye. Otherwise the server logs a lost client after every model run.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        let _ = self.runtime.block_on(async { tokio::time::timeout(GOODBYE, &mut self.task).await });
+    }
 }
 
 impl Connection {
@@ -43,8 +58,8 @@ impl Connection {
         let runtime = runtime.or_failed("could not start a runtime")?;
         let connected = runtime.block_on(async { tokio::time::timeout(CONNECT, config.connect(tls.clone())).await });
         let (client, driver) = connected.or_transient("the server did not answer")?.map_err(connect_error)?;
-        runtime.spawn(driver);
-        let connection = Self { client, tls, runtime };
+        let driver = Driver { task: runtime.spawn(driver), runtime };
+        let connection = Self { client, tls, driver };
         for (name, value) in &endpoint.settings.options {
             let set =
                 connection.wait(CONNECT, connection.client.execute("SELECT set_config($1, $2, false)", &[name, value]));
@@ -55,7 +70,7 @@ impl Connection {
 
     /// Runs a call on [`Self::client`].
     pub fn wait<T>(&self, limit: Duration, call: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
-        let answer = self.runtime.block_on(async { tokio::time::timeout(limit, call).await });
+        let answer = self.driver.runtime.block_on(async { tokio::time::timeout(limit, call).await });
         answer.or_transient("PostgreSQL did not answer")?.map_err(error)
     }
 }
@@ -148,7 +163,7 @@ fn error(cause: tokio_postgres::Error) -> Error {
 
 pub(crate) fn read(endpoint: &Endpoint, sql: &str, stop: &CancellationToken, output: &mut Output) -> Result<()> {
     let connection = Connection::open(endpoint)?;
-    let Connection { client, runtime, tls } = &connection;
+    let Connection { client, tls, driver: Driver { runtime, .. } } = &connection;
     let query_error = |cause: tokio_postgres::Error| {
         let writes = cause.code().is_some_and(|code| code.code() == "25006");
         let error = error(cause);
