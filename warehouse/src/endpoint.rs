@@ -55,6 +55,11 @@ impl ConnectionSettings {
                  as in \"sqlite:crm.db\".",
             )
         })?;
+        if system == System::Delta && !cfg!(feature = "delta") {
+            return Err(Error::settings("this build of Spoke has no Delta Lake").hint(
+                "Use the container image, or build it with `cargo install --locked --path cli --features delta`.",
+            ));
+        }
         let endpoint = Endpoint { system, settings: self.clone(), base_dir: base_dir.to_owned() };
         if system.is_file() { endpoint.file().map(drop) } else { endpoint.url().map(drop) }?;
         Ok(endpoint)
@@ -189,6 +194,7 @@ impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.system, self.file(), self.url()) {
             (system, Ok(file), _) if system.is_file() => file.display().fmt(f),
+            (System::Delta, Ok(folder), Ok(url)) if url.scheme() == "delta+file" => folder.display().fmt(f),
             // A webhook's secret is often its path.
             (System::Http, _, Ok(url)) => f.write_str(&url.origin().ascii_serialization()),
             (_, _, Ok(url)) => {

@@ -3,6 +3,8 @@
 pub mod adbc;
 pub mod arrow;
 pub mod clickhouse;
+#[cfg(feature = "delta")]
+pub mod delta;
 pub mod duckdb;
 mod endpoint;
 pub mod postgres;

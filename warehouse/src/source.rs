@@ -50,6 +50,8 @@ fn run(endpoint: &Endpoint, sql: &str, stop: &CancellationToken, mut output: Out
         System::ClickHouse => clickhouse::read(endpoint, sql, stop, &mut output),
         System::DuckDb => duckdb::read(endpoint, sql, stop, &mut output),
         System::Snowflake => snowflake::connect(endpoint)?.read_model(sql, stop, &mut output),
+        #[cfg(feature = "delta")]
+        System::Delta => crate::delta::read(endpoint, sql, stop, &mut output),
         other => Err(Error::settings(format!("a model cannot read from {}", other.name()))),
     }
 }

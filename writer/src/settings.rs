@@ -34,7 +34,7 @@ pub struct TargetSettings {
     #[serde(default)]
     pub history: bool,
     /// How long to collect changes before writing them. By default, no time for SQLite and PostgreSQL, 1 second for
-    /// ClickHouse, 5 seconds for DuckDB, 1 minute for Delta Lake and 5 minutes for Snowflake.
+    /// ClickHouse, 5 seconds for DuckDB, and 5 minutes for Snowflake and Delta Lake.
     pub batch_interval: Option<Interval>,
     #[serde(flatten)]
     pub http: HttpSettings,

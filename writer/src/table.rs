@@ -4,6 +4,8 @@ mod books;
 mod changes;
 mod clickhouse;
 mod columnar;
+#[cfg(feature = "delta")]
+mod delta;
 mod duckdb;
 mod fit;
 mod inspect;
@@ -54,6 +56,8 @@ impl Target {
             System::ClickHouse => Box::new(clickhouse::ClickHouse::open(&self.endpoint, schema)?),
             System::DuckDb => Box::new(duckdb::DuckDb::open(&self.endpoint, schema, access)?),
             System::Snowflake => Box::new(snowflake::Snowflake::open(&self.endpoint, schema, access)?),
+            #[cfg(feature = "delta")]
+            System::Delta => Box::new(delta::Delta::open(&self.endpoint, schema, access)?),
             other => return Err(Error::settings(format!("this build cannot write to {}", other.name()))),
         })
     }

@@ -46,7 +46,8 @@ pub fn query(file: &Path, sql: &str) -> String {
 /// Keeps the file open, as an analyst does, for as long as `meanwhile` takes.
 pub fn hold(file: &Path, meanwhile: impl FnOnce()) {
     let mut analyst = patiently(|| {
-        let mut analyst = client(file).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut analyst =
+            client(file).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let asked = analyst.stdin.as_mut().unwrap().write_all(b"SELECT 'open';\n");
         let is_open = asked.is_ok() && BufReader::new(analyst.stdout.as_mut().unwrap()).lines().next().is_some();
         if is_open { Some(analyst) } else { analyst.wait().ok().and(None) }

@@ -33,7 +33,10 @@ pub struct Sealed {
 /// One environment for all, since they share the largest packages.
 pub(crate) fn python() -> PathBuf {
     let snowflake = ["fakesnow[server]==0.12.1", "snowflake-connector-python<5", "adbc-driver-snowflake==1.11.0"];
-    install::python("lakes", &[&snowflake[..], &["deltalake==1.8.0", "moto[s3]==5.2.7", "flask", "flask-cors"]].concat())
+    install::python(
+        "lakes",
+        &[&snowflake[..], &["deltalake==1.8.0", "moto[s3]==5.2.7", "flask", "flask-cors"]].concat(),
+    )
 }
 
 impl Sealed {
@@ -62,7 +65,13 @@ impl Sealed {
             return test();
         }
         let mut again = Command::new("nsenter");
-        again.args(["--target", self.process.get_or_init(|| self.start()), "--user", "--net", "--preserve-credentials"]);
+        again.args([
+            "--target",
+            self.process.get_or_init(|| self.start()),
+            "--user",
+            "--net",
+            "--preserve-credentials",
+        ]);
         again.arg(std::env::current_exe().unwrap()).args(["--exact", std::thread::current().name().unwrap()]);
         let printed = output(again.envs(VARIABLES));
         assert!(printed.contains(" 1 passed"), "{printed}");

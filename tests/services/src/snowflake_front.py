@@ -8,6 +8,7 @@ import time
 import desk
 import fakesnow.arrow
 import fakesnow.server
+import fakesnow.transforms
 import pyarrow as pa
 import snowflake.connector
 import uvicorn
@@ -41,6 +42,8 @@ def connection(database):
 
 
 fakesnow.arrow.timestamp_to_sf_struct = with_nulls
+# For a MERGE it makes a table, and records that in a second database, which fails a transaction.
+fakesnow.transforms.extract_text_length = fakesnow.transforms.extract_comment_on_table = lambda expression: expression
 server = uvicorn.Server(uvicorn.Config(fakesnow.server.app, host=host, port=int(port), log_level="warning"))
 threading.Thread(target=server.run, daemon=True).start()
 while not server.started:

@@ -17,22 +17,34 @@ macro_rules! conformance {
     ($warehouse:ty, $module:ident: $($case:ident),*) => {
         $(#[test]
         fn $case() {
-            crate::tables::$module::$case::<$warehouse>();
+            <$warehouse as crate::tables::Warehouse>::around(crate::tables::$module::$case::<$warehouse>);
         })*
     };
 }
 
 mod clickhouse;
+#[cfg(feature = "delta")]
+mod delta;
+mod duckdb;
 mod pipeline;
 mod postgres;
 mod recovery;
 mod rows;
+mod snowflake;
 mod sqlite;
 
+use spoke_proto::{Column, Result, Row, Schema};
+use spoke_warehouse::RowSink;
 use spoke_writer::TargetSettings;
+use tokio_util::sync::CancellationToken;
 
 /// A place for tables, and that system's own client.
 pub trait Warehouse: Sized {
+    /// Runs the whole of a test, wherever it must run.
+    fn around(test: impl FnOnce()) {
+        test();
+    }
+
     /// An empty one.
     fn new() -> Self;
 
@@ -45,6 +57,11 @@ pub trait Warehouse: Sized {
     fn interrupt(&mut self, meanwhile: impl FnOnce());
 
     fn settings(&self) -> TargetSettings;
+
+    /// The same, in another process that knows only their URL.
+    fn settings_for(url: &str) -> TargetSettings {
+        TargetSettings::new(url)
+    }
 
     /// Runs one statement. Rows come as lines, with tabs between the columns and nothing for null.
     fn sql(&self, sql: &str) -> String;
@@ -66,4 +83,40 @@ pub trait Warehouse: Sized {
     fn number(&self, sql: &str) -> f64 {
         self.sql(sql).trim().parse().unwrap()
     }
+}
+
+/// For a target that would otherwise collect changes for long.
+fn eager(url: &str) -> TargetSettings {
+    TargetSettings { batch_interval: Some("10ms".parse().unwrap()), ..TargetSettings::new(url) }
+}
+
+/// A query's result, with each value as text.
+#[derive(Debug, Default)]
+struct Read {
+    columns: Vec<Column>,
+    rows: Vec<Vec<String>>,
+}
+
+impl RowSink for Read {
+    fn columns(&mut self, columns: &[Column]) -> Result<()> {
+        self.columns = columns.to_vec();
+        Ok(())
+    }
+
+    fn row(&mut self, row: Row) -> Result<()> {
+        let text = |(at, column): (usize, &Column)| {
+            let unparsed = || row.unparsed().get(&column.name).map(|text| format!("unparsed {text}"));
+            row.get(Schema::FIRST_COLUMN + at).map(ToString::to_string).or_else(unparsed).unwrap_or_default()
+        };
+        self.rows.push(self.columns.iter().enumerate().map(text).collect());
+        Ok(())
+    }
+}
+
+/// What a model with the target's connection would read.
+fn model(settings: &TargetSettings, sql: &str) -> Result<Read> {
+    let (endpoint, mut read) = (settings.connection.endpoint("".as_ref())?, Read::default());
+    spoke_warehouse::read(&endpoint, sql, &CancellationToken::new(), &mut read)?;
+    assert_eq!(spoke_warehouse::describe(&endpoint, sql)?, read.columns);
+    Ok(read)
 }

@@ -19,7 +19,7 @@ use super::pipeline::{Pipeline, TARGET, wait_for, write_once};
 /// The test runs itself again as the writer that is killed.
 pub fn survives_a_kill_around_each_commit<W: Warehouse>() {
     if let (Ok(dir), Ok(url)) = (std::env::var("SPOKE_TEST_FOLDER"), std::env::var("SPOKE_TEST_TARGET")) {
-        let settings = TargetSettings { history: true, ..TargetSettings::new(&url) };
+        let settings = TargetSettings { history: true, ..W::settings_for(&url) };
         panic!(
             "the writer outlived its crash point: {:?}",
             write_once(&StageContext::embedded(dir).unwrap(), &settings)

@@ -48,7 +48,8 @@ conformance!(Snowflake);
 fn logs_in_with_a_key_pair() {
     SNOWFLAKE.enter(|| {
         let warehouse = Snowflake::new();
-        let generate = |more: &[&str]| output(Command::new("openssl").args(["genpkey", "-algorithm", "RSA"]).args(more));
+        let generate =
+            |more: &[&str]| output(Command::new("openssl").args(["genpkey", "-algorithm", "RSA"]).args(more));
         let check = |key: &str, passphrase: Option<&str>| {
             let mut settings = Snowflake::settings_for(&warehouse.0.url().replace(":dummy", ""));
             settings.connection.private_key = Some(Secret::new(key));
@@ -75,7 +76,10 @@ fn a_schema_is_created_and_a_model_reads_it_by_lower_case_names() {
         let sql = r#"SELECT amount, closedate, renewal AS "Due" FROM crm.deals;"#;
         let read = model(&warehouse.settings(), sql).unwrap();
         let columns = Vec::from_iter(read.columns.iter().map(|column| (&*column.name, column.ty)));
-        assert_eq!(columns, [("amount", ColumnType::Number), ("closedate", ColumnType::Time), ("Due", ColumnType::Date)]);
+        assert_eq!(
+            columns,
+            [("amount", ColumnType::Number), ("closedate", ColumnType::Time), ("Due", ColumnType::Date)]
+        );
         assert_eq!(read.rows, [["1.5", "2999-01-01T00:00:00.500Z", ""]]);
         for sql in ["DELETE FROM crm.deals_all", "SELECT * FROM missing"] {
             assert_eq!(model(&warehouse.settings(), sql).unwrap_err().kind, ErrorKind::Settings, "{sql}");
