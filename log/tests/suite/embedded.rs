@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 use spoke_log::embedded::EmbeddedLog;
 use spoke_log::{Commit, Log, Record, read};
 use spoke_proto::time::DAY_MS;
@@ -98,6 +100,27 @@ fn the_size_levels_off_and_erased_values_leave_the_files() {
     let text = String::from_utf8_lossy(&contents(fixture.dir.path())).into_owned();
     assert!(text.contains("ordinary"));
     assert_eq!(text.matches("ERASE-ME").count(), 0);
+}
+
+/// Older releases of SQLite, such as 3.40, leave copies that `secure_delete` misses. The bundled one must not.
+#[test]
+fn values_that_moved_between_pages_leave_no_stray_copy() {
+    let (fixture, wait_days) = with_calendar();
+    let mut stage = fixture.log.open_stage("processor").unwrap();
+    let mut random = StdRng::seed_from_u64(1);
+    for _ in 0..200 {
+        let mut commit = Commit::default();
+        for key in Vec::from_iter((0..100).map(|_| random.random_range(0..3000))) {
+            let mark = if key % 2 == 0 { "ERASE-ME" } else { "ordinary" };
+            commit.put(key.to_string(), mark.repeat(random.random_range(10..250)).into_bytes());
+        }
+        stage.commit(commit).unwrap();
+    }
+    let mut commit = Commit::default();
+    (0..3000).step_by(2).for_each(|key| commit.delete(key.to_string()));
+    stage.commit(commit).unwrap();
+    wait_days(1);
+    assert_eq!(String::from_utf8_lossy(&contents(fixture.dir.path())).matches("ERASE-ME").count(), 0);
 }
 
 #[test]
