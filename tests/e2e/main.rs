@@ -8,3 +8,4 @@ mod http_target;
 mod main_job;
 mod periodic;
 mod secured;
+mod write_back;

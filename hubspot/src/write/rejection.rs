@@ -38,7 +38,7 @@ impl Rejection {
     }
 
     pub fn is_conflict(&self) -> bool {
-        self.code == Self::CONFLICT
+        self.code == Self::CONFLICT || self.code == "object_already_exists"
     }
 
     pub fn is_not_found(&self) -> bool {

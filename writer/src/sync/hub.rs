@@ -103,7 +103,8 @@ impl Hub {
         let verdict = |input: &RecordInput| {
             let id = made_up_id(object, &input.key);
             let real = found.iter().find(|record| input.key.names(record)).map(|record| record.id);
-            let done = |id, new| Verdict::Done(Found { id, new, ..Found::default() });
+            let done =
+                |id, new| Verdict::Done(Found { id, new, archived: false, properties: input.properties.clone() });
             match (real.or_else(|| self.imagined(object, &input.key)), write) {
                 (Some(_), RecordWrite::Create) => Verdict::Refused(Rejection::conflict()),
                 (Some(id), _) => done(id, false),

@@ -29,15 +29,19 @@ impl Intake<'_> {
             match (&to.target, row.map(|row| columns.cells(row))) {
                 (Target::Events(events), Some(cells)) => self.event_arrived(events, codec, change, cells)?,
                 (Target::Events(_), None) => self.event_left(change)?,
-                // Such a stream tells of many things that happened to one record, and the latest counts.
-                (_, Some(cells)) if schema.append_only => {
-                    let key = self
-                        .match_value(&cells)
-                        .map_or_else(|| change.key.clone(), |(key, value)| Claim::text(key, &value));
-                    self.row_arrived(&key, cells, change.version)?;
+                (_, Some(cells)) if schema.append_only => self.fold(change, cells)?,
+                (_, Some(cells)) => {
+                    let entry = self.ledger.book().entry(&change.key)?.unwrap_or_default();
+                    self.row_arrived(&change.key, entry, cells, false)?;
                 }
-                (_, Some(cells)) => self.row_arrived(&change.key, cells, 0)?,
-                (_, None) if schema.append_only => {}
+                // Only an erasure removes such a row. HubSpot is not told, but the ledger must not keep its values.
+                (_, None) if schema.append_only => {
+                    if let Some(key) = self.ledger.book().get::<String>(Table::Origins, &change.key)?
+                        && let Some(entry) = self.ledger.book().entry(&key)?
+                    {
+                        self.drop_row(&key, entry)?;
+                    }
+                }
                 (_, None) => {
                     if let Some(entry) = self.ledger.book().entry(&change.key)? {
                         self.row_left(&change.key, entry)?;
@@ -63,18 +67,31 @@ impl Intake<'_> {
         self.ledger.enqueue(queue, key)
     }
 
-    fn row_arrived(&mut self, key: &str, cells: Cells, stamp: i64) -> Result<()> {
-        let (mut entry, reading) = (self.ledger.book().entry(key)?.unwrap_or_default(), self.ledger.progress.reading);
-        let (seen, claim) =
-            (entry.reading == reading, self.match_value(&cells).map(|(key, value)| Claim::on_value(key, &value)));
-        let changed = entry.left || entry.cells != cells || entry.claim != claim;
-        if stamp < entry.stamp || (seen && !changed && stamp == entry.stamp) {
+    /// An append-only stream tells of many things that happened to one record. They share an entry, which holds the
+    /// latest.
+    fn fold(&mut self, change: &Change, cells: Cells) -> Result<()> {
+        let key = self.match_value(&cells).map_or_else(|| change.key.clone(), |(key, value)| Claim::text(key, &value));
+        let mut entry = self.ledger.book().entry(&key)?.unwrap_or_default();
+        if change.version < entry.stamp {
             return Ok(());
         }
-        if changed {
-            self.enqueue(Queue::Changes, key)?;
+        if let Some(former) = entry.origin.replace(change.key.clone()) {
+            self.ledger.delete(Table::Origins, former);
         }
-        (entry.cells, entry.claim, entry.left, entry.reading, entry.stamp) = (cells, claim, false, reading, stamp);
+        self.ledger.put(Table::Origins, &change.key, &key);
+        entry.stamp = change.version;
+        self.row_arrived(&key, entry, cells, true)
+    }
+
+    fn row_arrived(&mut self, key: &str, mut entry: Entry, cells: Cells, edited: bool) -> Result<()> {
+        let claim = self.match_value(&cells).map(|(key, value)| Claim::on_value(key, &value));
+        let reading = self.ledger.progress.reading;
+        if entry.left || entry.cells != cells || entry.claim != claim {
+            self.enqueue(Queue::Changes, key)?;
+        } else if entry.reading == reading && !edited {
+            return Ok(());
+        }
+        (entry.cells, entry.claim, entry.left, entry.reading) = (cells, claim, false, reading);
         self.ledger.save(key, &mut entry)
     }
 
@@ -150,9 +167,10 @@ impl Intake<'_> {
     pub fn end_reading(&mut self, append_only: bool) -> Result<()> {
         let (reading, remap) = (self.ledger.progress.reading, self.ledger.progress.remap);
         let (events, mut after) = (matches!(self.to.target, Target::Events(_)), None);
-        while reading > 1 {
+        loop {
             let wave = self.ledger.book().wave::<Entry>(Table::Entries, &mut after)?;
-            if wave.is_empty() {
+            // The first reading has seen and queued every entry.
+            if wave.is_empty() || reading == 1 {
                 break;
             }
             for (key, entry) in wave.into_iter().filter(|(_, entry)| !entry.done) {

@@ -215,6 +215,7 @@ impl Ledger {
         self.index(key, &mut entry, Vec::new())?;
         self.count(&mut entry, false);
         self.delete(Table::Entries, key);
+        entry.origin.into_iter().for_each(|origin| self.delete(Table::Origins, origin));
         self.unlist(key)
     }
 

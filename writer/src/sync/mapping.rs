@@ -191,6 +191,14 @@ impl Mapping {
         self.fields.iter().chain(&self.keys).find(|field| field.property == property)
     }
 
+    /// Points a problem at the column that fills a property.
+    pub fn blame(&self, property: Option<&str>, problem: Problem, cells: &Cells) -> Problem {
+        match property.and_then(|property| self.field(property)) {
+            Some(field) => field.blame(problem, cells),
+            None => problem,
+        }
+    }
+
     fn is_first_key(&self, field: &Field) -> bool {
         field.property == self.keys[0].property
     }

@@ -134,9 +134,8 @@ impl Sender<'_> {
         match verdict {
             Verdict::Done(value) => Ok(Ok(value)),
             Verdict::Refused(rejection) => {
-                let field = rejection.property.as_ref().and_then(|property| self.to.mapping.field(property));
-                let problem = Problem::from(rejection);
-                Ok(Err(field.map_or_else(|| problem.clone(), |field| field.blame(problem.clone(), cells))))
+                let property = rejection.property.clone();
+                Ok(Err(self.to.mapping.blame(property.as_deref(), rejection.into(), cells)))
             }
             Verdict::Unknown => Err(unconfirmed()),
         }

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use sending::Settling;
 use spoke_log::{Catalog, Inbox, read};
+use spoke_proto::codec::Codec;
 use spoke_proto::status::Phase;
 use spoke_proto::time::{self, DAY_MS};
 use spoke_proto::{Error, ErrorKind, Result};
@@ -152,9 +153,8 @@ impl<'a> Worker<'a> {
             self.ledger.progress.interrupted = true;
             return self.ledger.commit().and(Err(error));
         }
-        if !draining {
-            self.take_batch()?;
-        }
+        // Also when there seems to be nothing to read: a position past the end shows only as an error here.
+        self.take_batch()?;
         if draining || self.due || self.ledger.progress.rereading {
             let topics =
                 if draining { streams.iter().map(|it| post.ctx.topics.prefixed(it)).collect() } else { vec![topic] };
@@ -166,15 +166,27 @@ impl<'a> Worker<'a> {
                 self.take_batch()?;
             }
         }
-        let whole = codec.entry().loaded || codec.schema().append_only;
-        if whole && self.ledger.progress.rereading {
-            self.intake(|intake| intake.end_reading(codec.schema().append_only))?;
+        let loaded = codec.entry().loaded || codec.schema().append_only;
+        if loaded && self.ledger.progress.rereading {
+            self.end_reading(&codec)?;
         }
         if time::now_ms() - self.ledger.progress.read_ms > DAY_MS / 24 {
             self.ledger.progress.read_ms = time::now_ms();
             self.ledger.commit()?;
         }
-        Ok(Some(whole))
+        Ok(Some(loaded && !self.ledger.progress.remap))
+    }
+
+    /// A topic that was deleted lacks rows until the processor has filled it again. They have not left.
+    fn end_reading(&mut self, codec: &Codec) -> Result<()> {
+        let (topic, append_only) = (self.topic(), codec.schema().append_only);
+        let id = self.post.ctx.log.topic_id(&topic)?;
+        let replaced = self.ledger.progress.topic.as_ref().is_some_and(|(name, old)| *name == topic && *old != id);
+        if replaced && !append_only && codec.entry().refilled_topic != id {
+            return Ok(());
+        }
+        self.ledger.progress.topic = Some((topic, id));
+        self.intake(|intake| intake.end_reading(append_only))
     }
 
     fn take_batch(&mut self) -> Result<()> {

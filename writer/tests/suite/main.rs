@@ -1,1 +1,2 @@
+mod syncs;
 mod tables;

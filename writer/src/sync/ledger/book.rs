@@ -30,6 +30,8 @@ pub enum Table {
     Bin = b'b',
     /// Who wants a link and who made it, by pair.
     Pairs = b'n',
+    /// An entry's key, by its [`Entry::origin`].
+    Origins = b'o',
     Changes = b'q',
     Removals = b'r',
     Links = b'l',

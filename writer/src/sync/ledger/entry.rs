@@ -38,6 +38,8 @@ pub struct Entry {
     pub reading: u32,
     /// The row's `_version`, where several rows fold into this entry. For an event, when it arrived.
     pub stamp: i64,
+    /// The key of that row.
+    pub origin: Option<String>,
     /// From the first match column that has a value.
     pub claim: Option<Claim>,
     pub record: Option<u64>,
@@ -124,9 +126,11 @@ pub struct Progress {
     /// Digests of the settings that the entries were made under, and of HubSpot's definitions.
     pub settings: u64,
     pub definitions: u64,
+    /// The name and id of the topic that was last read whole.
+    pub topic: Option<(String, Option<String>)>,
     /// Counts the readings of the stream from its start.
     pub reading: u32,
-    /// Such a reading is under way. Nothing is sent until it has reached the end.
+    /// Such a reading is under way. At its end, the rows that it did not see have left.
     pub rereading: bool,
     /// Every row is looked at again when it has.
     pub remap: bool,

@@ -36,6 +36,8 @@ struct Job {
     renamed: bool,
     /// Why a create was refused, while it is not known whether the record is this row's own.
     conflict: Option<Problem>,
+    /// HubSpot may accept a move to an earlier lifecycle stage and not make it.
+    stage_in_doubt: bool,
     outcome: Outcome,
     end: Option<Result<(), Problem>>,
 }
@@ -163,6 +165,7 @@ impl Sender<'_> {
             merged: Vec::new(),
             renamed: false,
             conflict: None,
+            stage_in_doubt: false,
             outcome: Outcome::Unchanged,
             end,
         })
@@ -261,6 +264,15 @@ impl Sender<'_> {
                 job.succeed(&to.mapping);
                 continue;
             };
+            if job.stage_in_doubt && input.properties.contains_key(LIFECYCLE_STAGE) {
+                let reason = "the other fields were written, but HubSpot does not move a record to an earlier stage";
+                job.fail(to.mapping.blame(
+                    Some(LIFECYCLE_STAGE),
+                    Problem::new("not_applied", reason),
+                    &job.entry.cells,
+                ));
+                continue;
+            }
             if job.is_contested(&to.mapping, self.ledger.now_ms) {
                 let reason = "something in HubSpot keeps overwriting the record, so it is left alone for a day";
                 job.fail(Problem::new("contested", reason));
@@ -321,21 +333,12 @@ impl Sender<'_> {
                     job.outcome = job.outcome.max(outcome(record.new));
                     self.note(&job.key, || describe(if record.new { "create" } else { "update" }, &input.properties));
                     job.entry.bind(Some(record.id));
-                    match self.ignored_stage(input, &record, &job.entry) {
-                        Some(problem) => job.fail(problem),
-                        None => job.succeed(&self.to.mapping),
-                    }
+                    let stage = input.properties.get(LIFECYCLE_STAGE).filter(|stage| !stage.is_empty() && !record.new);
+                    job.stage_in_doubt = stage.is_some() && stage != record.properties.get(LIFECYCLE_STAGE);
+                    if job.stage_in_doubt { job.entry.recheck = true } else { job.succeed(&self.to.mapping) }
                 }
             },
         }
         Ok(())
-    }
-
-    /// HubSpot may accept a move to an earlier lifecycle stage and not make it.
-    fn ignored_stage(&self, input: &RecordInput, record: &Found, entry: &Entry) -> Option<Problem> {
-        let (sent, kept) = (input.properties.get(LIFECYCLE_STAGE)?, record.properties.get(LIFECYCLE_STAGE)?);
-        let reason = format!("the other fields were written, but HubSpot does not move a record back from \"{kept}\"");
-        let field = self.to.mapping.field(LIFECYCLE_STAGE).filter(|_| !sent.is_empty() && sent != kept)?;
-        Some(field.blame(Problem::new("not_applied", reason), &entry.cells))
     }
 }

@@ -19,7 +19,6 @@ const DEFINITIONS_IDLE_MS: i64 = 15 * 60_000;
 const FEW_REJECTS: u64 = 200;
 const FEW_ATTEMPTS: u32 = 4;
 const RUNS_KEPT: usize = 20;
-const WAIT: Duration = Duration::from_millis(50);
 const HOURS_POLL: Duration = Duration::from_secs(3);
 
 /// A run of a model arrives in many batches. A gate counts only once they have stopped coming.
@@ -75,9 +74,6 @@ impl Worker<'_> {
         self.due = false;
         let held = self.send_all(draining)?;
         self.end_run(held)?;
-        if self.due && draining {
-            std::thread::sleep(WAIT);
-        }
         Ok(if self.held > 0 { Phase::Waiting } else { Phase::Live })
     }
 
