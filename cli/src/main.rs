@@ -40,7 +40,7 @@ struct Options {
     /// How log lines are written
     #[arg(long, global = true, env = "SPOKE_LOG_FORMAT", default_value = "plain", value_name = "FORMAT")]
     log_format: LogFormat,
-    /// One of error, warn, info and debug [default: info]
+    /// One of error, warn, info and debug [default: info for run and the stages, else warn]
     #[arg(long, global = true, env = "SPOKE_LOG", value_name = "LEVEL")]
     log_level: Option<LevelFilter>,
 }

@@ -1,11 +1,15 @@
 //! One binary for all end-to-end tests, since each costs a link.
 
+mod bad_input;
 mod chart;
+mod commands;
 mod console;
 mod consumers;
 mod faults;
 mod http_target;
 mod main_job;
 mod periodic;
+mod running;
 mod secured;
+mod verify;
 mod write_back;

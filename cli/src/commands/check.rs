@@ -75,14 +75,14 @@ pub fn run(app: &App) -> Result<Exit> {
             format!("{} ({}), {}", found.address, found.server, counted(found.streams.len() as u64, "stream"))
         });
     }
-    let sync_calls = client.as_ref().map_or(0, |client| check_syncs(app, client, &syncs, &survey, &mut report));
+    client.iter().for_each(|client| check_syncs(app, client, &syncs, &survey, &mut report));
     if let Err(error) = loops::refuse(&syncs, &settings.queries()?, &layouts) {
         report.fail("syncs", &error);
     }
 
     print(table(&[], report.lines))?;
     if let Some((plan, client)) = plan.zip(client.as_ref()) {
-        print(format!("\n{}\n\n{}", streams_table(plan), cost(plan, sync_calls, client)))?;
+        print(format!("\n{}\n\n{}", streams_table(plan), cost(plan, client)))?;
     }
     if report.failures.is_empty() {
         let next = if syncs.is_empty() { "spoke run" } else { "spoke run --once --dry-run" };
@@ -159,21 +159,22 @@ fn require_stream(settings: &Settings, survey: &Survey, stream: &str) -> Result<
     Err(error.hint("Correct `streams`, or add the stream to `objects` under [reader]."))
 }
 
-/// Returns the calls of their first runs, as far as those are known.
-fn check_syncs(app: &App, client: &Client, syncs: &sync::Syncs, survey: &Survey, report: &mut Report) -> u64 {
-    let mut calls = 0;
+fn check_syncs(app: &App, client: &Client, syncs: &sync::Syncs, survey: &Survey, report: &mut Report) {
     for (name, settings) in syncs {
         let subject = format!("syncs.{name}");
         let checked = app.wait(sync::check(client, name, settings, survey.layouts.get(&settings.from), None));
-        let Some(checked) =
-            report.judge(&subject, checked, |found| format!("{} into {}", settings.from, found.destination))
-        else {
+        let Some(checked) = report.judge(&subject, checked, |found| {
+            format!(
+                "{} into {}; {} calls per 100,000 new rows",
+                settings.from,
+                found.destination,
+                count(found.calls_per_100k)
+            )
+        }) else {
             continue;
         };
-        calls += checked.first_run_calls.unwrap_or(0);
         checked.warnings.into_iter().for_each(|warning| report.line("note", &subject, warning));
     }
-    calls
 }
 
 fn streams_table(plan: &Plan) -> String {
@@ -187,8 +188,8 @@ fn streams_table(plan: &Plan) -> String {
 }
 
 /// What the plan costs, against the day's share.
-pub fn cost(plan: &Plan, sync_calls: u64, client: &Client) -> String {
-    let (load, daily, allowed) = (plan.load_calls() + sync_calls, plan.daily_calls(), client.budget().allowed);
+pub fn cost(plan: &Plan, client: &Client) -> String {
+    let (load, daily, allowed) = (plan.load_calls(), plan.daily_calls(), client.budget().allowed);
     let mut text = format!(
         "The load will cost about {} API calls, and a day about {}. Spoke's share is {} a day.",
         count(load),

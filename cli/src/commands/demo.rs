@@ -152,7 +152,10 @@ fn is_loaded(status: &Status) -> bool {
     let synced = status.syncs.values().all(|sync| !sync.runs.is_empty() && sync.lag == 0);
     let mut phases =
         status.sources.values().map(|source| source.phase).chain(status.streams.values().map(|stream| stream.phase));
-    written && synced && phases.all(|phase| matches!(phase, Phase::Live | Phase::Done))
+    // The first write-backs come back as changes, which are too many to tell one by one.
+    let sent: u64 = status.syncs.values().flat_map(|sync| &sync.runs).map(|run| run.updated).sum();
+    let echoed = status.streams.get("companies").and_then(|companies| companies.events.get("u")) >= Some(&sent);
+    written && synced && echoed && phases.all(|phase| matches!(phase, Phase::Live | Phase::Done))
 }
 
 fn retell(schema: &Schema, event: &Event) -> String {

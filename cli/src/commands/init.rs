@@ -97,7 +97,7 @@ pub fn run(app: &App, mut args: Args) -> Result<Exit> {
     if let Some(problem) = plan.streams.iter().filter(|stream| stream.named).find_map(|stream| stream.problem.clone()) {
         return Err(problem);
     }
-    print(format!("\n{}", cost(&plan, 0, &client)))?;
+    print(format!("\n{}", cost(&plan, &client)))?;
 
     std::fs::write(&app.config, compose(&args, Some(&account))).or_failed(&format!("could not write {file}"))?;
     print(format!("\nWrote {file}, which holds no secret. Next:"))?;

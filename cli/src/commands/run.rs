@@ -238,6 +238,9 @@ fn preview(settings: &Settings, copy: &Pipeline, status: &Status) -> Result<()> 
         true => print("No stream would change.")?,
         false => print(table(&["stream", "load", "create", "update", "delete", "targets"], rows))?,
     };
+    for (name, target) in &status.targets {
+        print(format!("\nTarget {name}: {} to write", counted(target.written, "row")))?;
+    }
     for name in settings.syncs()?.keys() {
         match sync::preview(&*copy.log, name)? {
             Some(preview) => print(format!("\nSync {name}: {preview}"))?,

@@ -102,6 +102,9 @@ impl Verification<'_> {
                 left => format!("{} of them remain. `spoke status` and `spoke rejects` may say why.", count(left)),
             })?;
         } else if found > 0 && !args.repair {
+            if self.audits.iter().any(|audit| !audit.reread.is_empty() && audit.schema().kind != StreamKind::Object) {
+                print("A change to a link or a listing has no time, so one that awaits its next sweep counts too.")?;
+            }
             print("Next: spoke verify --repair")?;
         }
         Ok(if self.differences() == 0 && self.failures.is_empty() { Exit::Done } else { Exit::Failed })
@@ -258,10 +261,12 @@ impl Verification<'_> {
             ))?;
         }
         let rows = self.sync_results.iter().map(|(name, result)| {
-            [name.clone()].into_iter().chain([result.checked, result.differing, result.in_flight].map(count))
+            [name.clone()]
+                .into_iter()
+                .chain([result.checked, result.differing, result.in_flight, result.set_aside].map(count))
         });
         if !self.sync_results.is_empty() {
-            print(format!("{}\n", table(&["sync", "rows", "differ", "in flight"], rows)))?;
+            print(format!("{}\n", table(&["sync", "rows", "differ", "in flight", "set aside"], rows)))?;
         }
         for (audit, target, tally) in tallies() {
             for example in &tally.drift.examples {
@@ -300,14 +305,7 @@ impl Verification<'_> {
         mends.extend(
             refills.into_iter().map(|(target, streams)| (Role::Writer, Action::RefillTarget { target, streams })),
         );
-        for sync in self.drifted_syncs() {
-            let result = &self.sync_results[&sync];
-            // No keys means all of them.
-            let all_named = result.differences.len() as u64 >= result.differing;
-            let keys =
-                result.differences.iter().filter(|_| all_named).map(|difference| difference.key.clone()).collect();
-            mends.push((Role::Writer, Action::ResendSync { sync, keys }));
-        }
+        mends.extend(self.sync_results.iter().filter_map(|(sync, result)| Some((Role::Writer, result.repair(sync)?))));
         mends
     }
 

@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use spoke_log::{Board, Record};
-use spoke_proto::status::Heartbeat;
+use spoke_proto::status::{Heartbeat, Status};
 use spoke_proto::time::now_ms;
 use spoke_proto::{Result, stored};
 
@@ -15,10 +15,10 @@ use super::{Pipeline, instance};
 use crate::output::listed;
 
 /// How long a process that is gone stays in `spoke status` once others do its work.
-const FORGET_AFTER: Duration = Duration::from_secs(60);
+const FORGET_AFTER: Duration = Duration::from_secs(10);
 /// An unreachable log must not keep the process from exiting.
 const LAST_BEAT_WAIT: Duration = Duration::from_secs(5);
-/// How soon the outcome of a command is told.
+/// How soon a change in the [`outline`] is told.
 const GLANCE: Duration = Duration::from_millis(250);
 
 /// Beats until dropped, then says that the process has stopped.
@@ -66,12 +66,16 @@ impl Heart {
             let mut last = Instant::now();
             while !beat.stopped {
                 beat.stopped = stopping.recv_timeout(GLANCE) == Err(RecvTimeoutError::Disconnected);
-                let news = self.board.update(|status| status.commands != beat.status.commands);
+                let news = self.board.update(|status| outline(status) != outline(&beat.status));
                 if beat.stopped || news || last.elapsed() >= BEAT {
                     last = Instant::now();
                     match self.beat(&mut beat) {
                         Ok(()) => self.board.healed("heartbeat"),
-                        Err(error) => self.board.problem("heartbeat", &error),
+                        Err(error) => {
+                            self.board.problem("heartbeat", &error);
+                            // Someone may have deleted the topic. If this fails too, the problem stays on show.
+                            let _ = beat.stopped || self.pipeline.ensure_topics().is_ok();
+                        }
                     }
                 }
             }
@@ -103,6 +107,15 @@ impl Heart {
         records.push(Record::new(topic.as_str(), instance(), Some(stored::to_json(beat))));
         self.pipeline.log.append(&records)
     }
+}
+
+/// What people wait for: phases, problems, held rows and the outcomes of commands.
+fn outline(status: &Status) -> impl PartialEq {
+    let phases = status.sources.values().map(|source| source.phase);
+    let phases = phases.chain(status.streams.values().map(|stream| stream.phase));
+    let phases = phases.chain(status.targets.values().map(|target| target.phase));
+    let syncs = status.syncs.values().map(|sync| (sync.phase, sync.held));
+    (Vec::from_iter(phases), Vec::from_iter(syncs), status.problems.len(), status.commands.last())
 }
 
 impl Drop for Pulse {

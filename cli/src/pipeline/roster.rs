@@ -14,6 +14,8 @@ pub const BEAT: Duration = Duration::from_secs(2);
 pub const SILENCE: Duration = Duration::from_secs(6);
 /// Only this many messages are read, however many the topic holds between compactions.
 const WINDOW: i64 = 256;
+/// For a mere look, a beat this old is not worth waiting on.
+const WORST_CLOCK_MS: i64 = 3_600_000;
 const POLL: Duration = Duration::from_millis(200);
 
 pub struct Member {
@@ -114,13 +116,46 @@ impl Roster {
         let alive = |member: &Member| {
             member.heard.is_some() || u128::from(now.abs_diff(member.beat.at_ms)) < SILENCE.as_millis()
         };
-        while self.opened.elapsed() < SILENCE
-            && self.members.values().any(|member| !member.beat.stopped && !alive(member))
-        {
+        let doubtful =
+            |member: &Member| !member.beat.stopped && !alive(member) && now - member.beat.at_ms < WORST_CLOCK_MS;
+        while self.opened.elapsed() < SILENCE && self.members.values().any(doubtful) {
             self.listen()?;
         }
         let judged =
             |member: &Member| Heartbeat { stopped: member.beat.stopped || !alive(member), ..member.beat.clone() };
         Ok(self.members().into_iter().map(judged).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use spoke_log::{Record, StageContext};
+
+    use super::*;
+
+    fn beat(ctx: &StageContext, instance: &str, clock_ahead_ms: i64, stopped: bool) {
+        let beat =
+            Heartbeat { instance: instance.into(), at_ms: now_ms() + clock_ahead_ms, stopped, ..Heartbeat::default() };
+        ctx.log.append(&[Record::new(ctx.topics.status().name, instance, Some(stored::to_json(&beat)))]).unwrap();
+    }
+
+    #[test]
+    fn life_is_told_by_new_beats_whatever_the_clocks_say() {
+        let dir = tempfile::tempdir().unwrap();
+        let ctx = StageContext::embedded(dir.path()).unwrap();
+        let open = || Roster::open(&*ctx.log, &ctx.topics).unwrap();
+        beat(&ctx, "killed, fast clock", 600_000, false);
+        beat(&ctx, "stopped", 0, true);
+        ctx.log.append(&[Record::new(ctx.topics.status().name, "foreign", Some(b"?".to_vec()))]).unwrap();
+        let mut roster = open();
+        roster.opened -= SILENCE;
+        assert_eq!(roster.find_running().unwrap(), None);
+
+        let mut roster = open();
+        beat(&ctx, "alive, slow clock", -600_000, false);
+        assert_eq!(roster.find_running().unwrap().unwrap().instance, "alive, slow clock");
+        roster.opened -= SILENCE;
+        let running = roster.settle().unwrap().into_iter().filter(|beat| !beat.stopped).map(|beat| beat.instance);
+        assert_eq!(running.collect::<Vec<_>>(), ["alive, slow clock"]);
     }
 }

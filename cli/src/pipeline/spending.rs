@@ -65,8 +65,14 @@ impl Spending {
     }
 
     pub fn exchange(&mut self) -> Result<()> {
-        let Some(consumer) = &mut self.consumer else { return Ok(()) };
-        let messages = consumer.poll(Duration::ZERO)?;
+        let polled = self.consumer.as_mut().map(|consumer| consumer.poll(Duration::ZERO));
+        let Some(Ok(messages)) = polled else {
+            // The topic may be a new one, which has yet to hear of our calls.
+            (self.ledger, self.consumer) = open(self.log.as_ref(), &self.topic)?;
+            self.published.clear();
+            self.tell_client();
+            return Ok(());
+        };
         messages.iter().for_each(|message| note(&mut self.ledger, message, identity));
         if messages.iter().any(|message| message.key != instance().as_bytes()) {
             self.tell_client();

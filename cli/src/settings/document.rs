@@ -156,6 +156,8 @@ fn syntax_hint(line: &str) -> &'static str {
         "The line has curly quotes, as word processors write them. Use straight ones."
     } else if line.contains(|c: char| (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{feff}')) {
         "The line has a no-break or invisible space, as pasting from a web page leaves. Type it again."
+    } else if line.starts_with("```") {
+        "The line is a Markdown code fence, copied along with the example. Remove it."
     } else if line.contains('\r') {
         "The lines end in a carriage return alone. Save the file with Unix or Windows line endings."
     } else if line.contains('\\') {

@@ -68,7 +68,8 @@ fn table(shape: &Shape, shown: impl Fn(&str) -> bool) -> String {
         let marks = [(secret, ", *secret*"), (shape.required.contains(key), ", **required**")];
         let marks: String = marks.into_iter().filter(|(applies, _)| *applies).map(|(_, mark)| mark).collect();
         let default = value.default.as_ref().filter(|default| !default.is_null() && !value.is_table());
-        let default = default.filter(|default| default.as_array().is_none_or(|items| !items.is_empty()));
+        let default =
+            default.filter(|default| *default != "" && default.as_array().is_none_or(|items| !items.is_empty()));
         let default = default
             .filter(|_| !value.description.contains("default"))
             .map(|default| format!(" The default is `{default}`."));

@@ -24,7 +24,11 @@ fn parse(text: &str) -> Result<Settings> {
 #[track_caller]
 fn refusal(text: &str) -> String {
     let all = |settings: Settings| {
-        (settings.hubspot()?, settings.kafka()?, settings.reader()?, settings.queries()?, settings.targets()?);
+        settings.hubspot()?;
+        settings.kafka()?;
+        settings.reader()?;
+        settings.queries()?;
+        settings.targets()?;
         settings.syncs().map(drop)
     };
     let error = parse(text).and_then(all).expect_err(text);
@@ -115,6 +119,7 @@ fn mistakes_name_the_line_and_the_mend_but_no_secret() {
         (format!("[targets]\na = \"postgres://me:{SECRET}@db\""), "spoke.toml:4: targets.a must be a table"),
         (format!("[targets.a]\nconnection = \"postgres://me:{SECRET}@db\""), "names no connection"),
         ("timeout = \"${TOKEN}\"".into(), "spoke.toml:3: hubspot.timeout is not valid"),
+        ("```".into(), "Markdown code fence"),
         ("timeout = 30".into(), "timeout = \"15m\""),
         ("daily_calls = -1".into(), "spoke.toml:3: hubspot.daily_calls is not valid"),
         ("client_secret = \"$TOKEN\"".into(), "Write \"${TOKEN}\"."),
