@@ -3,7 +3,9 @@
 //! Rows fall into buckets by key, and each bucket has the sum of its rows' hashes. Only buckets whose sum has moved
 //! are compared key by key, so an unchanged source costs little more than reading it, in whatever order it comes.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -50,6 +52,7 @@ pub struct Snapshot {
     repeats: Repeats,
     spool: Spool,
     encoded: Vec<u8>,
+    key: String,
 }
 
 /// A spooled row: a byte for its fault, its key's length, its key, and the row.
@@ -79,6 +82,7 @@ impl Snapshot {
             repeats,
             spool: Spool::new(folder, BUCKETS),
             encoded: Vec::new(),
+            key: String::new(),
         }
     }
 
@@ -86,11 +90,11 @@ impl Snapshot {
         self.encoded.clear();
         self.encoded = postcard::to_extend(row, std::mem::take(&mut self.encoded)).expect("a Vec grows");
         let hash = self.hash(&self.encoded);
-        let (mut key, mut fault) = (self.layout.key_of(row), None);
+        let (mut key, mut fault) = (key_of(&self.layout, row, &mut self.key), None);
         if self.layout.key.iter().any(|&at| row.get(at).is_none()) {
-            (key, fault) = (format!("(null key {hash:016x})"), Some(Fault::NullKey));
+            (key, fault) = (format!("(null key {hash:016x})").into(), Some(Fault::NullKey));
         } else if key.len() > MAX_KEY_BYTES {
-            (key, fault) = (format!("(long key {hash:016x})"), Some(Fault::TooLarge));
+            (key, fault) = (format!("(long key {hash:016x})").into(), Some(Fault::TooLarge));
         } else if row.size() > MAX_ROW_BYTES {
             fault = Some(Fault::TooLarge);
         }
@@ -135,4 +139,16 @@ impl Snapshot {
     fn hash(&self, encoded: &[u8]) -> u64 {
         xxh3_64_with_seed(encoded, self.layout_hash)
     }
+}
+
+/// [`Schema::key_of`], without an allocation for each row where the key is one column.
+fn key_of<'a>(layout: &Schema, row: &'a Row, buffer: &'a mut String) -> Cow<'a, str> {
+    let only = if let [at] = layout.key[..] { row.get(at) } else { None };
+    let Some(value) = only else { return layout.key_of(row).into() };
+    let text = value.as_str().unwrap_or_else(|| {
+        buffer.clear();
+        write!(buffer, "{value}").expect("a String grows");
+        buffer
+    });
+    text.into()
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use spoke_proto::{Error, Result};
 
-const CHUNK_BYTES: usize = 4096;
+const CHUNK_BYTES: usize = 8192;
 
 /// The file has no name, so no one else can open it, and it is gone even after a crash.
 pub struct Spool {
@@ -35,6 +35,10 @@ impl Spool {
             self.spill(bucket)?;
         }
         let tail = &mut self.buckets[bucket].tail;
+        // Left to double by itself, it would end at up to twice a chunk.
+        if tail.len() + 4 + length > CHUNK_BYTES / 8 {
+            tail.reserve_exact(CHUNK_BYTES - tail.len());
+        }
         tail.extend_from_slice(&(length as u32).to_le_bytes());
         pieces.iter().for_each(|piece| tail.extend_from_slice(piece));
         if tail.len() > CHUNK_BYTES {
