@@ -25,6 +25,8 @@ COPY deploy/adbc /etc/adbc/drivers
 COPY --from=build /spoke /usr/local/bin/spoke
 
 ENV SPOKE_CONFIG=/etc/spoke/spoke.toml SPOKE_CACHE_DIR=/var/cache/spoke/cache
+# Otherwise the Snowflake driver probes cloud metadata addresses.
+ENV SNOWFLAKE_DISABLE_PLATFORM_DETECTION=true
 USER 10001:10001
 WORKDIR /var/cache/spoke
 ENTRYPOINT ["spoke"]
