@@ -1,11 +1,13 @@
 //! The objects, links and histories of one selection, wired together, with their jobs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::try_join_all;
 use spoke_proto::status::Phase;
 use spoke_proto::{Result, Schema};
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use crate::follow::links::Links;
 use crate::follow::{Follower, Subject, history};
@@ -16,6 +18,8 @@ use crate::services::Services;
 use crate::state::Ledger;
 use crate::state::keys::Note;
 use crate::state::records::{Dependents, subject};
+
+const FOLLOW_EVERY: Duration = Duration::from_millis(500);
 
 struct Team {
     start: Arc<Job>,
@@ -108,15 +112,23 @@ impl Crew {
 
 impl Team {
     async fn catch_up(&self) -> Result<()> {
-        self.start.turn().await?;
+        let started = CancellationToken::new();
         let rounds = async {
+            self.start.turn().await?;
+            started.cancel();
             for job in &self.rounds {
                 job.turn().await?;
             }
             Ok(())
         };
-        // A load of links need not wait for the first poll.
-        futures::try_join!(rounds, self.follow()).map(drop)
+        // Links load beside a long load, and do not wait for the first poll.
+        let follow = async {
+            while tokio::time::timeout(FOLLOW_EVERY, started.cancelled()).await.is_err() {
+                self.follow().await?;
+            }
+            self.follow().await
+        };
+        futures::try_join!(rounds, follow).map(drop)
     }
 
     async fn follow(&self) -> Result<()> {

@@ -3,6 +3,7 @@
 //! Each has a durable queue of ids, filled in the commits that change those records, and a pass over all held ids for
 //! its load and sweeps. One job does both by turns, so two replies about a record never overtake each other.
 
+mod batch;
 pub mod history;
 pub mod links;
 
@@ -17,17 +18,20 @@ use spoke_proto::raw::Entry;
 use spoke_proto::{Result, Schema, time};
 use tokio::sync::Notify;
 
+use self::batch::{Batch, gather, without};
 use self::links::Links;
 use crate::cost;
 use crate::object::{Object, Reading};
 use crate::rota::{ALL, Rota};
 use crate::services::slowed;
 use crate::state::keys::{Note, Table};
-use crate::state::records::{ALL_IDS, dequeue, live_ids};
+use crate::state::records::{ALL_IDS, dequeue, unlisted};
 use crate::state::{Ledger, Store, Ticket, pairs};
 
 /// Calls in flight in one round of a pass.
 const ROUND: u64 = 24;
+/// Links have a rate limit of their own, so once an object's first load has this many records they load beside it.
+const ALONGSIDE_FROM: u64 = 12_000;
 
 /// What to do in the ledger with a reply.
 type Update = Box<dyn FnOnce(&mut Ledger) -> Result<()> + Send>;
@@ -37,20 +41,14 @@ pub enum Subject {
     History,
 }
 
-/// The records of one call.
-struct Batch {
-    ids: Vec<u64>,
-    /// The ranges of ids that the call speaks for. What is held there for a record that is not live is left over.
-    ranges: Vec<Range<u64>>,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Pass {
     /// A load rather than a sweep.
     loading: bool,
     /// An earlier load was completed.
     loaded: bool,
-    next_id: u64,
+    /// The ids that it has yet to read.
+    todo: Vec<Range<u64>>,
     rota: Rota,
     /// Of the settings that a load depends on.
     fingerprint: u64,
@@ -104,7 +102,10 @@ impl Follower {
 
     /// Reads what is queued, and as much of the load or the sweep as is due.
     pub async fn follow(&self) -> Result<()> {
-        if !self.object.is_loaded() {
+        let is_loaded = self.object.is_loaded();
+        let is_links = matches!(self.subject, Subject::Links(_));
+        let alongside = is_links && self.object.is_prepared() && self.object.summary().live >= ALONGSIDE_FROM;
+        if !is_loaded && !alongside {
             return Ok(());
         }
         let (services, now_ms) = (&self.object.services, self.object.services.client.now_ms());
@@ -114,8 +115,9 @@ impl Follower {
         let mut rota = pass.rota;
         self.read_queue().await?;
         while due > 0 && (!pass.loading || services.may_load(self.name())) {
-            let Some((calls, next_id)) = self.unless_stuck(self.round(pass, due.min(ROUND))).await? else { break };
-            if next_id == ALL_IDS.end {
+            let round = self.round(&pass, due.min(ROUND), is_loaded);
+            let Some((calls @ 1.., todo)) = self.unless_stuck(round).await? else { break };
+            if todo.is_empty() {
                 rota = if pass.loading {
                     Rota::starting(services.client.now_ms())
                 } else {
@@ -124,8 +126,8 @@ impl Follower {
                 pass = self.finish(pass, rota).await?;
                 due = if rota.due(now_ms, interval_ms, 0) == ALL { ALL } else { 0 };
             } else {
-                pass = Pass { next_id, rota: pass.rota.after(calls, now_ms), ..pass };
-                self.store().put(Note::Pass.key(self.name()), pass).await?;
+                pass = Pass { todo, rota: pass.rota.after(calls, now_ms), ..pass };
+                self.store().put(Note::Pass.key(self.name()), pass.clone()).await?;
                 due -= calls;
             }
             self.read_queue().await?;
@@ -151,17 +153,18 @@ impl Follower {
         let choose = move |ledger: &mut Ledger| {
             let stored = ledger.get::<Pass>(&Note::Pass.key(&stream))?;
             let requested = ledger.get::<()>(&Note::Requested.key(&stream))?.is_some();
+            let loaded = stored.as_ref().is_some_and(|pass| pass.loaded);
             let pass = match stored.filter(|pass| !requested && pass.fingerprint == fingerprint) {
                 Some(pass) if pass.loading || !(sweep_now && sweeps) => return Ok(pass),
-                Some(pass) => Pass { next_id: 0, rota: Rota::starting(0), ..pass },
+                Some(pass) => Pass { todo: vec![ALL_IDS], rota: Rota::starting(0), ..pass },
                 None => {
                     ledger.delete(Note::Requested.key(&stream));
                     // History that HubSpot has since forgotten must stay, so its loads do not claim to be complete.
                     if sweeps {
                         ledger.put(Note::Unannounced.key(&stream), &());
                     }
-                    let loaded = stored.is_some_and(|pass| pass.loaded);
-                    Pass { loading: true, loaded, next_id: 0, rota: Rota::starting(now_ms), fingerprint }
+
+                    Pass { loading: true, loaded, todo: vec![ALL_IDS], rota: Rota::starting(now_ms), fingerprint }
                 }
             };
             ledger.put(Note::Pass.key(&stream), &pass);
@@ -191,31 +194,28 @@ impl Follower {
         }
     }
 
-    /// Makes up to `calls` calls at once. Returns how many it made, and the id at which the pass goes on.
-    async fn round(&self, pass: Pass, calls: u64) -> Result<(u64, u64)> {
-        let (size, object) = (self.batch_size(), self.object.name().to_owned());
-        let limit = calls as usize * size;
-        // One more than is needed tells whether this is the end.
-        let next = move |ledger: &mut Ledger| live_ids(ledger, &object, pass.next_id..ALL_IDS.end, limit + 1);
-        let ids = self.store().with(next).await?;
-        let start_of = |call: usize| ids.get(call * size).copied().unwrap_or(ALL_IDS.end);
-        let made = ids.len().div_ceil(size).clamp(1, calls as usize);
-        let batches = (0..made).map(|call| Batch {
-            ids: ids.iter().skip(call * size).take(size).copied().collect(),
-            ranges: std::iter::once(if call == 0 { pass.next_id } else { start_of(call) }..start_of(call + 1))
-                .collect(),
-        });
+    /// Makes up to `calls` calls at once. Returns how many it made, and the ids that are then left.
+    async fn round(&self, pass: &Pass, calls: u64, is_loaded: bool) -> Result<(u64, Vec<Range<u64>>)> {
+        let (size, object, todo) = (self.batch_size(), self.object.name().to_owned(), pass.todo.clone());
+        let next = move |ledger: &mut Ledger| {
+            let unlisted = if is_loaded { Vec::new() } else { unlisted(ledger, &object)? };
+            gather(ledger, &object, without(&todo, &unlisted), size, calls as usize)
+        };
+        let mut batches = self.store().with(next).await?;
+        batches.retain(|batch| is_loaded || batch.ids.len() == size);
+        let (made, read) = (batches.len() as u64, batches.iter().map(|batch| batch.ids.len() as u64).sum::<u64>());
+        let todo = without(&pass.todo, batches.iter().flat_map(|batch| &batch.ranges));
         let reading =
             Reading { purpose: if pass.loading { Purpose::Load } else { Purpose::Links }, resend: pass.loading };
-        try_join_all(batches.map(|batch| self.read(batch, reading))).await?;
+        try_join_all(batches.into_iter().map(|batch| self.read(batch, reading))).await?;
         if pass.loading {
-            let (read, live) = (ids.len().min(limit) as u64, self.object.summary().live);
+            let expected = self.object.services.status(self.object.name(), |status| status.expected);
             self.object.services.status(self.name(), |status| {
-                status.loaded = if pass.next_id == 0 { read } else { status.loaded + read };
-                status.expected = Some(live);
+                status.loaded = if pass.todo == [ALL_IDS] { read } else { status.loaded + read };
+                status.expected = expected;
             });
         }
-        Ok((made as u64, start_of(made)))
+        Ok((made, todo))
     }
 
     /// A round may wait until midnight for the budget, while what is queued can still be read. Then it gives way.
@@ -235,9 +235,11 @@ impl Follower {
     }
 
     async fn finish(&self, pass: Pass, rota: Rota) -> Result<Pass> {
-        let (next, stream) = (Pass { loading: false, loaded: true, next_id: 0, rota, ..pass }, self.name().to_owned());
+        let (next, stream) =
+            (Pass { loading: false, loaded: true, todo: vec![ALL_IDS], rota, ..pass }, self.name().to_owned());
+        let stored = next.clone();
         let finish = move |ledger: &mut Ledger| {
-            ledger.put(Note::Pass.key(&stream), &next);
+            ledger.put(Note::Pass.key(&stream), &stored);
             if pass.loading {
                 ledger.send(&Entry::Loaded { stream });
             }
@@ -259,9 +261,7 @@ impl Follower {
             }
         }
         while let Some((ids, asked)) = self.queued(self.name()).await? {
-            let batch =
-                |ids: &[u64]| Batch { ids: ids.to_vec(), ranges: ids.iter().copied().map(pairs::only).collect() };
-            let batches: Vec<_> = ids.chunks(self.batch_size()).map(batch).collect();
+            let batches: Vec<_> = ids.chunks(self.batch_size()).map(Batch::of).collect();
             try_join_all(batches.into_iter().map(|batch| self.read(batch, Purpose::Poll.into()))).await?;
             self.dequeue(self.name(), ids, asked).await?;
             any = true;
@@ -284,6 +284,7 @@ impl Follower {
         self.store().with(move |ledger| dequeue(ledger, &queue, &ids, asked)).await
     }
 
+    #[tracing::instrument(name = "reader.page", skip_all, fields(stream = self.name()))]
     async fn read(&self, batch: Batch, reading: Reading) -> Result<()> {
         let update = match &self.subject {
             Subject::Links(links) => links.read(&self.object.services.client, batch, reading).await?,

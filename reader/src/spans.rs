@@ -14,7 +14,7 @@ const SMALLEST_CUT: u64 = 4;
 const FEWEST_CURSORS: usize = 4;
 const FEWEST_CURSORS_LONG: usize = 7;
 const LONG_PAGES: u64 = 200;
-const WASTE_ALLOWED: f64 = 14.0;
+const WASTE_ALLOWED: f64 = 17.0;
 const WASTE_PER_PAGE: f64 = 0.04;
 
 /// The id at which the next page begins, if this one behaved as a page of ids from `start` should. HubSpot does not

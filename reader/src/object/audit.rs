@@ -54,6 +54,7 @@ impl Object {
         checked
     }
 
+    #[tracing::instrument(name = "reader.audit", skip_all, fields(stream = self.name()))]
     async fn check(&self) -> Result<()> {
         let (now_ms, summary) = (self.now_ms(), self.summary());
         let stored = self.records(|records| records.note::<Checks>(Note::Checks)).await?;

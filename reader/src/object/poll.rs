@@ -6,7 +6,6 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use spoke_hubspot::{Filter, ListRequest, Purpose, SEARCH_PAGE, Search};
 use spoke_proto::{Error, Result};
-use tracing::Instrument;
 
 use super::{OVERLAP_MS, Object, pass};
 use crate::Mode;
@@ -53,8 +52,7 @@ impl Object {
             return Ok(());
         }
         let began = self.services.now();
-        let changed = self.poll_now(Purpose::Poll).instrument(tracing::info_span!("reader.poll", stream = self.name()));
-        let changed = changed.await?;
+        let changed = self.poll_now(Purpose::Poll).await?;
         self.services.share_clock().await?;
         if changed {
             self.services.store.flush().await?;
@@ -79,7 +77,8 @@ impl Object {
         let (factor, polled) = (self.pace().1, self.memory.lock().polled);
         let elapsed_ms = match polled {
             Some(polled) => self.services.ms_since(polled),
-            None if factor <= 1.0 => return Ok(true),
+            // A run that was asked for must not pass a stale copy for a fresh one, even if the budget then refuses it.
+            None if factor <= 1.0 || self.services.ctx.once => return Ok(true),
             None => self.now_ms() - self.cursor().await?.ms,
         };
         Ok(has_passed(elapsed_ms, slowed(self.chosen.poll_interval, factor)))
@@ -114,6 +113,7 @@ impl Object {
     }
 
     /// Returns whether anything had changed.
+    #[tracing::instrument(name = "reader.poll", skip_all, fields(stream = self.name()))]
     async fn poll_now(&self, purpose: Purpose) -> Result<bool> {
         let cursor = self.cursor().await?;
         if self.is_searchable() {

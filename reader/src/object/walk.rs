@@ -122,10 +122,16 @@ impl Walker<'_> {
     }
 
     async fn save(&self, walk: Walk) -> Result<()> {
-        match self.progress {
-            Some(note) => self.object.services.store.put(note.key(self.object.name()), walk).await,
-            None => Ok(()),
-        }
+        let (Some(note), shelf) = (self.progress, self.shelf) else { return Ok(()) };
+        self.object
+            .records(move |records| {
+                records.set_note(note, &walk);
+                if let (Walk::Spans(unlisted), Shelf::Live, false) = (&walk, shelf, records.summary.loaded) {
+                    records.set_note(Note::Unlisted, unlisted);
+                }
+                Ok(())
+            })
+            .await
     }
 
     async fn list_spans(&self, ranges: Vec<Range<u64>>) -> Result<Walk> {
@@ -239,6 +245,7 @@ impl Walker<'_> {
     }
 
     /// Lists one page and deals with its records, up to the id that `end` gives once it has come.
+    #[tracing::instrument(name = "reader.page", skip_all, fields(stream = self.object.name()))]
     async fn list(&self, after: Option<String>, end: impl Fn() -> u64) -> Result<Listed> {
         let object = self.object;
         // The bin may list a merged-away record as archived, and only a read by id tells them apart.

@@ -39,6 +39,8 @@ pub enum Note {
     Unannounced = b'u',
     LiveWalk = b'l',
     BinWalk = b'b',
+    /// During an object's first load, the ranges of ids that it has yet to list.
+    Unlisted = b'i',
 }
 
 impl Table {

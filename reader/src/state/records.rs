@@ -88,14 +88,16 @@ pub struct Records<'a> {
     stream: &'a str,
     dependents: &'a Dependents,
     now_ms: i64,
+    unlisted: Vec<Range<u64>>,
     stored: Summary,
     applied: Applied,
 }
 
 impl<'a> Records<'a> {
     pub fn open(ledger: &'a mut Ledger, stream: &'a str, dependents: &'a Dependents, now_ms: i64) -> Result<Self> {
-        let summary = ledger.get(&Note::Summary.key(stream))?.unwrap_or_default();
-        Ok(Self { ledger, summary, stream, dependents, now_ms, stored: summary, applied: Applied::default() })
+        let summary: Summary = ledger.get(&Note::Summary.key(stream))?.unwrap_or_default();
+        let unlisted = if summary.loaded { Vec::new() } else { unlisted(ledger, stream)? };
+        Ok(Self { ledger, summary, stream, dependents, now_ms, unlisted, stored: summary, applied: Applied::default() })
     }
 
     pub fn close(self) -> Applied {
@@ -283,8 +285,8 @@ impl<'a> Records<'a> {
             if let (Some(history), Standing::Erased { .. }) = (history, new.standing) {
                 self.ledger.delete(Table::History.key(history, &[id]));
             }
-        } else if self.summary.loaded {
-            // Until then, the dependents' own loads are still to come.
+        } else if !self.unlisted.iter().any(|ids| ids.contains(&id)) {
+            // Otherwise the dependents' own loads have yet to come to it.
             let modified = was_live.is_none_or(|old| old.modified_ms != new.modified_ms);
             let links = links_from.iter().map(|link| &link.stream).filter(|_| modified);
             for stream in links.chain(history.iter().filter(|_| modified || !self.summary.backfilling)) {
@@ -360,6 +362,11 @@ pub fn live_ids(ledger: &Ledger, stream: &str, range: Range<u64>, limit: usize) 
         ids.len() < limit
     })?;
     Ok(ids)
+}
+
+/// The ids that an object's first load has not passed yet.
+pub fn unlisted(ledger: &Ledger, stream: &str) -> Result<Vec<Range<u64>>> {
+    Ok(ledger.get(&Note::Unlisted.key(stream))?.unwrap_or_else(|| vec![ALL_IDS]))
 }
 
 pub fn enqueue(ledger: &mut Ledger, queue: &str, id: u64) {

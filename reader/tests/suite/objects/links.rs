@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use spoke_reader::Source;
-use spoke_simulator::{Config, MergeMode, Switches};
+use spoke_simulator::{Config, Endpoint, Fault, MergeMode, Switches, When};
 
 use super::rig::{HOUR, MINUTE, Rig, account};
 
@@ -94,4 +94,23 @@ async fn a_link_stream_that_was_off_for_a_while_drops_what_went_meanwhile() {
     rig.change_settings(json!({ "objects": ["deals", "companies"] })).await;
     rig.poll().await;
     rig.assert_links_equal("deals", "companies");
+}
+
+#[tokio::test]
+async fn links_load_beside_a_long_load_and_resume_with_it() {
+    let settings = json!({
+        "objects": ["deals"],
+        "associations": ["deals:companies"],
+        "streams": { "deals": { "properties": ["hs_object_id"] } },
+    });
+    let mut rig = Rig::new(account(&[("deals", 15_000), ("companies", 50)]), settings);
+    rig.sim.inject(Fault::Hang, When::always().endpoint(Endpoint::List).after(135));
+    let ctx = rig.ctx.clone();
+    rig.interrupt(|_| ctx.board.snapshot().sources.get(STREAM).is_some_and(|links| links.loaded >= 10_000)).await;
+    assert!(rig.replica.loaded.is_empty());
+    rig.sim.clear_faults();
+    rig.sim.reset_calls();
+    rig.poll().await;
+    rig.assert_links_equal("deals", "companies");
+    assert!(rig.replica.loaded.contains(STREAM) && rig.sim.calls().endpoint(Endpoint::AssociationRead) <= 6);
 }
