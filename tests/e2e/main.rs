@@ -7,6 +7,7 @@ mod console;
 mod consumers;
 mod faults;
 mod http_target;
+mod lakes;
 mod main_job;
 mod periodic;
 mod running;

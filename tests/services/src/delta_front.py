@@ -1,8 +1,9 @@
 """moto's S3, and the tests' few SQL statements carried out by deltalake."""
 
-import logging
 import re
 import shutil
+import socket
+import subprocess
 import sys
 import time
 
@@ -10,7 +11,6 @@ import boto3
 import deltalake
 import desk
 import pyarrow as pa
-from moto.server import ThreadedMotoServer
 
 ENDPOINT = f"http://{sys.argv[1]}"
 KEYS = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
@@ -93,8 +93,11 @@ class Lake:
         raise ValueError("the desk does not know this statement")
 
 
-logging.getLogger("werkzeug").setLevel(logging.WARNING)
 host, port = sys.argv[1].split(":")
-ThreadedMotoServer(host, int(port)).start()
+# In a process of its own, since deltalake holds the interpreter's lock while it waits for S3.
+moto = subprocess.Popen([sys.executable, "-m", "moto.server", "-H", host, "-p", port])
+while socket.socket().connect_ex((host, int(port))) != 0:
+    assert moto.poll() is None
+    time.sleep(0.1)
 bucket = boto3.resource("s3", endpoint_url=ENDPOINT, region_name="us-east-1", **KEYS).create_bucket(Bucket="lake")
 desk.serve(sys.argv[2], lambda root, sql: Lake(root).answer(sql))

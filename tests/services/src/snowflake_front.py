@@ -1,6 +1,7 @@
 """fakesnow, and Snowflake's own connector to read it with."""
 
 import functools
+import gc
 import sys
 import threading
 import time
@@ -44,6 +45,9 @@ def connection(database):
 fakesnow.arrow.timestamp_to_sf_struct = with_nulls
 # For a MERGE it makes a table, and records that in a second database, which fails a transaction.
 fakesnow.transforms.extract_text_length = fakesnow.transforms.extract_comment_on_table = lambda expression: expression
+# Translating SQL makes many small objects.
+gc.freeze()
+gc.set_threshold(100_000)
 server = uvicorn.Server(uvicorn.Config(fakesnow.server.app, host=host, port=int(port), log_level="warning"))
 threading.Thread(target=server.run, daemon=True).start()
 while not server.started:

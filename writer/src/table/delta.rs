@@ -7,6 +7,8 @@
 mod live;
 mod notes;
 mod rows;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -227,7 +229,10 @@ impl Store for Delta {
             return Ok(());
         }
         let keys = removals.iter().map(|removal| removal.key.as_str()).collect();
-        rows::remove(self.changing(table)?, table, &keys)
+        let delta = self.changing(table)?;
+        // There must be a commit even if no row is found, or a stale writer could still add one.
+        delta.set_transaction("spoke.removals", removals.iter().map(|removal| removal.version).max().unwrap_or(0));
+        rows::remove(delta, table, &keys)
     }
 
     fn version_of(&mut self, table: &Table, key: &str) -> Result<Option<i64>> {

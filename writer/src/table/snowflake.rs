@@ -13,7 +13,7 @@ use spoke_proto::{ColumnType, Context, Error, ErrorKind, Result, Row};
 use spoke_warehouse::adbc::{Connection, literal};
 use spoke_warehouse::{Endpoint, RowSink, snowflake};
 
-use super::plan::{Field, Table};
+use super::plan::{Field, Own, Table};
 use super::sql::{Sql, list, merge, quoted, staged};
 use super::store::{Access, Dialect, Lock, Relation, Session};
 
@@ -106,6 +106,11 @@ impl Snowflake {
     }
 }
 
+/// A VARIANT may hold a long number as a float, so `_overflow` is kept as text.
+fn stored_type(field: &Field) -> ColumnType {
+    if field.name.eq_ignore_ascii_case(Own::Overflow.name()) { ColumnType::Text } else { field.ty }
+}
+
 /// Snowflake fails to compile a statement about something that does not exist.
 fn unless_absent<T: Default>(result: Result<T>) -> Result<T> {
     result.or_else(|error| if error.is(ErrorKind::Failed) { Ok(T::default()) } else { Err(error) })
@@ -183,7 +188,7 @@ impl Session for Snowflake {
 
     fn put(&mut self, table: &Table, rows: &[Row], _: bool) -> Result<()> {
         let fields = table.used_by(rows);
-        let typed = |field: &&Field| match (staged(field), field.ty) {
+        let typed = |field: &&Field| match (staged(field), stored_type(field)) {
             (name, ColumnType::Text) => format!("R:{name}::VARCHAR AS {name}"),
             (name, ColumnType::Json) => format!("PARSE_JSON(R:{name}::VARCHAR) AS {name}"),
             (name, ty) => format!("R:{name}::VARCHAR::{} AS {name}", self.type_name(ty)),
@@ -212,6 +217,10 @@ impl Sql for Snowflake {
             ColumnType::Time => "TIMESTAMP_TZ",
             ColumnType::Json => "VARIANT",
         }
+    }
+
+    fn definition(&self, field: &Field) -> String {
+        format!("{} {}", quoted(&field.name), self.type_name(stored_type(field)))
     }
 
     fn execute(&mut self, sql: &str, parameters: &[&str]) -> Result<u64> {

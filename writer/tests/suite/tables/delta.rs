@@ -104,7 +104,9 @@ mod s3 {
         }
     }
 
-    conformance!(S3);
+    // Only the store differs from a folder, and moto is slow.
+    conformance!(S3, rows: follows_a_record_through_its_life, keeps_awkward_names_apart);
+    conformance!(S3, recovery: survives_a_kill_around_each_commit, outlasts_a_restart, takes_its_tables_back_when_told);
 
     #[test]
     fn mistakes_in_the_settings_are_told_apart_from_outages() {
