@@ -10,7 +10,7 @@ pub use book::{Book, Scope, Table, WAVE_BYTES, WAVE_ROWS};
 pub use entry::{Claim, Entry, Intent, LinkRef, PairId, Progress, Retry};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use spoke_log::{Commit, Positions, Stage, StageContext, crash_point};
+use spoke_log::{Catalog, Commit, Positions, Stage, StageContext, crash_point};
 use spoke_proto::raw::{self, RawCommit};
 use spoke_proto::reject::{self, Reject};
 use spoke_proto::status::SyncRun;
@@ -119,10 +119,28 @@ impl Ledger {
             now_ms: started_ms,
         };
         ledger.progress = ledger.book().progress()?.unwrap_or(Progress { started_ms, ..Progress::default() });
+        if before.is_none() {
+            ledger.unlist_orphans(ctx)?;
+        }
         if before != Some(owner.scope) {
             ledger.leave_scope(before)?;
         }
         Ok(ledger)
+    }
+
+    /// What a lost ledger had listed would stay for ever. A row that still does not fit is listed again.
+    fn unlist_orphans(&mut self, ctx: &StageContext) -> Result<()> {
+        let (mut catalog, source) = (Catalog::load(ctx.log.clone(), &ctx.topics)?, subject(&self.name));
+        if catalog.get(reject::STREAM).is_none() {
+            return Ok(());
+        }
+        catalog.current_rows(reject::STREAM, |_, row| {
+            let reject = Reject::from_row(&row);
+            if reject.source == source {
+                self.publish(&Reject::cleared(&source, &reject.key));
+            }
+            if self.rejects.bytes() > WAVE_BYTES { self.commit() } else { Ok(()) }
+        })
     }
 
     /// The other scope's entries stay, in case the settings point there again, but its rejects are unlisted.

@@ -115,3 +115,21 @@ fn random_changes_converge_through_faults_with_every_switch_either_way() {
         assert_eq!(links(&rig, "deals"), expected, "seed {seed}");
     }
 }
+
+#[test]
+fn the_rejects_of_a_lost_ledger_are_unlisted() {
+    let mut rig = Rig::companies("");
+    rig.put(["a|A|many", "b|B|many"]);
+    assert_eq!(rig.once(), "2 set aside");
+    rig.declare(&spoke_proto::reject::layout());
+    ["syncs.s|a", "syncs.s|b"].into_iter().for_each(|row| rig.put_into("rejects", row));
+    let (mut stage, mut wipe) = (rig.ctx.log.open_stage("sync-s").unwrap(), Commit::default());
+    let mut delete = |key: &[u8], _: &[u8]| {
+        wipe.delete(key);
+        Ok(std::ops::ControlFlow::Continue(()))
+    };
+    stage.scan(&[1], &[255], &mut delete).unwrap();
+    stage.commit(wipe).unwrap();
+    rig.put(["a|A|1"]);
+    assert_eq!((rig.once(), rig.codes()), ("1 created, 1 set aside".into(), "b invalid_number".into()));
+}
