@@ -182,7 +182,7 @@ impl Job {
     }
 
     fn is_named(&self) -> bool {
-        self.follower().map_or(self.object.chosen.named, Follower::is_named)
+        self.follower().map_or(self.object.must_be_read(), Follower::is_named)
     }
 
     fn was_loaded(&self) -> bool {

@@ -68,6 +68,7 @@ struct Memory {
     search_refused: Option<Moment>,
     bin_unlistable: bool,
     url_too_long: bool,
+    too_wide: bool,
 }
 
 pub struct Object {
@@ -111,6 +112,11 @@ impl Object {
 
     pub fn summary(&self) -> Summary {
         self.memory.lock().summary
+    }
+
+    /// Whether a refusal to read it is an error, even before its first load.
+    pub fn must_be_read(&self) -> bool {
+        self.chosen.named || self.memory.lock().too_wide
     }
 
     pub fn is_prepared(&self) -> bool {

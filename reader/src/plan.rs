@@ -174,6 +174,7 @@ async fn survey(client: &Client, object: &ChosenObject) -> Result<Survey> {
     let definitions = Definitions::fetch(client, object).await?;
     definitions.check(object)?;
     let shape = Shape::new(object, &definitions);
+    shape.check_size()?;
     let (kind, now_ms) = (&object.kind, client.now_ms());
     let changed_since = async |since_ms: Option<i64>| {
         let filter = since_ms.map(|since_ms| Filter::new(kind.modified_property, "GTE", since_ms.max(1)));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use spoke_hubspot::{Client, ObjectType, Purpose, Record, Sensitivity};
 use spoke_proto::names::matches_any;
 use spoke_proto::schema::object;
-use spoke_proto::{Column, ColumnType, Result, Row, Schema, Value, time};
+use spoke_proto::{Column, ColumnType, Error, ErrorKind, Result, Row, Schema, Value, time};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::Sensitive;
@@ -17,6 +17,7 @@ use crate::state::held::{Held, Standing};
 use crate::state::records::Snapshot;
 
 const MERGED_IDS: &str = "hs_merged_object_ids";
+const MOST_PROPERTIES: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Definition {
@@ -124,6 +125,18 @@ impl Shape {
         }
         let layout = Arc::new(Schema::object(object.name(), columns));
         Self { layout, names, created: definitions.created.clone(), history, fingerprint, fields, mask: mask.clone() }
+    }
+
+    pub fn check_size(&self) -> Result<()> {
+        let (stream, count) = (&self.layout.stream, self.fields.len());
+        if count <= MOST_PROPERTIES {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::Refused,
+            format!("{stream} has {count} properties, and the limit is {MOST_PROPERTIES}"),
+        )
+        .hint(format!("Leave some out with `exclude_properties` under [reader.streams.{stream}].")))
     }
 
     /// The positions of the columns that may differ on every read.

@@ -68,6 +68,9 @@ impl Object {
             true => self.shape(),
             false => Arc::new(Shape::new(&self.chosen, &definitions)),
         };
+        let size = shape.check_size();
+        self.memory.lock().too_wide = size.is_err();
+        size?;
         if !unchanged {
             let errand = stored.and_then(|stored| errand_after(stored.shape, shape.fingerprint));
             let defined = Defined { definitions, settings, shape: shape.fingerprint };

@@ -206,7 +206,7 @@ impl Store {
         let work: Work = Box::new(move |ledger| {
             let sent = ledger.raw.bytes();
             let result = work(ledger)?;
-            if ledger.raw.bytes() > sent {
+            if ledger.raw.bytes() > sent && !span.is_none() {
                 ledger.span = Some(span);
             }
             // The job may have been stopped meanwhile.

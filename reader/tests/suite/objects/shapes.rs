@@ -176,3 +176,15 @@ async fn history_gains_each_value_once_and_goes_with_a_later_mask_or_an_erasure(
     rig.two_polls().await;
     assert!(values(&rig).is_empty());
 }
+
+#[tokio::test]
+async fn an_object_with_too_many_properties_stops_alone_until_some_are_left_out() {
+    let config = account(&[("deals", 1), ("notes", 1)]).properties("deals", 10_001);
+    let mut rig = Rig::new(config, json!({ "objects": ["deals*", "notes"], "associations": [] }));
+    let error = rig.try_after(HOUR).await.unwrap_err().to_string();
+    assert!(error.contains("10000") && error.contains("exclude_properties"), "{error}");
+    assert_eq!(Vec::from_iter(&rig.replica.loaded), ["notes"]);
+    rig.change_settings(deals(json!({ "properties": ["deal*"] }))).await;
+    rig.poll().await;
+    rig.assert_equal("deals");
+}
