@@ -98,6 +98,9 @@ fn merge(store: &mut Store, stream: &str, survivor: String, mut losers: Vec<Stri
         match store.row(stream, &loser)? {
             Some(before) => {
                 let mut after = before.clone();
+                // Only a live record can be merged, so an archived one was restored between two polls.
+                after.set(object::ARCHIVED, Value::Bool(false));
+                after.take(object::ARCHIVED_AT);
                 after.set(object::MERGED, Value::Bool(true));
                 after.set(object::MERGED_INTO, end.as_str());
                 store.update(stream, &loser, before, after, Reason::Merged)?;

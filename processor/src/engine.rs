@@ -12,6 +12,7 @@ mod running;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use db::{Db, Done, Trouble, read_row};
 use events::{Queue, Trigger};
@@ -19,7 +20,8 @@ use maintained::{Extent, Maintained};
 pub use running::Round;
 use running::{Running, Work};
 use spoke_log::{State, crash_point};
-use spoke_proto::{Error, Result, Row, Schema, StreamKind, reject};
+use spoke_proto::status::Phase;
+use spoke_proto::{Error, ErrorKind, Result, Row, Schema, StreamKind, reject};
 use table::Table;
 use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_64;
@@ -27,7 +29,11 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::sql::{self, Compiled, Input, Plan, Queries, SqlError, Strategy, Trial};
 use crate::store::{Change, Store, Stream, keys};
 
+/// On a first run the reader declares its streams a moment after the processor starts.
+const STREAMS_APPEAR_WITHIN: Duration = Duration::from_secs(60);
+
 pub struct Engine {
+    opened: Instant,
     settings: Queries,
     /// `None` when there are no queries.
     db: Option<Db>,
@@ -54,7 +60,15 @@ impl Engine {
         let queues: Vec<_> = settings.keys().map(|name| keys::queue(name)).collect();
         events::delete_queued(store, keys::QUEUED_EVENTS, |key, _| !queues.iter().any(|queue| key.starts_with(queue)))?;
         let db = db.map_err(Trouble::into_error)?;
-        Ok(Self { settings, db, queries: Vec::new(), tables: Vec::new(), shape: None, erased: BTreeSet::new() })
+        Ok(Self {
+            opened: Instant::now(),
+            settings,
+            db,
+            queries: Vec::new(),
+            tables: Vec::new(),
+            shape: None,
+            erased: BTreeSet::new(),
+        })
     }
 
     /// Compiles the queries again if the streams have changed shape, and looks at the clock. Called between commits.
@@ -70,6 +84,7 @@ impl Engine {
             let now_ms = store.clocks.now_ms();
             self.queries.iter_mut().for_each(|query| query.tick(now_ms, refresh_now));
         }
+        self.report(store, round);
         Ok(())
     }
 
@@ -90,7 +105,7 @@ impl Engine {
         if self.queries.iter().all(|query| query.is_settled() || query.plan().is_none()) {
             self.erased.clear();
         }
-        self.report(store);
+        self.report(store, round);
         Ok(())
     }
 
@@ -191,12 +206,10 @@ impl Engine {
         self.tables.iter().try_for_each(|table| table.fill(db, &store.pending))
     }
 
-    fn report(&self, store: &Store) {
-        // Until the loads are done, a stream that is missing may be one that the reader has not come to.
-        let has_loaded = store.streams().any(|stream| stream.schema().kind != StreamKind::Query)
-            && store.streams().all(|stream| stream.schema().kind == StreamKind::Query || is_ready(stream));
+    fn report(&self, store: &Store, round: Round) {
+        let may_yet_come = round != Round::Finishing && self.opened.elapsed() < STREAMS_APPEAR_WITHIN;
         for query in &self.queries {
-            let is_early = query.compiled.plan.as_ref().is_err_and(|error| error.unknown_stream) && !has_loaded;
+            let is_early = query.compiled.plan.as_ref().is_err_and(|error| error.unknown_stream) && may_yet_come;
             let problem = query.work.failure.clone().or_else(|| compile_error(query).filter(|_| !is_early));
             let is_held = query.upstream.iter().any(|&input| self.queries[input].work.failure.is_some());
             let subject = format!("queries.{}", query.name());
@@ -208,8 +221,8 @@ impl Engine {
                 let status = board.stream(query.name());
                 status.inputs = query.compiled.inputs.iter().cloned().collect();
                 status.phase = match problem {
-                    Some(_) => spoke_proto::status::Phase::Failing,
-                    None if is_held => spoke_proto::status::Phase::Waiting,
+                    Some(_) => Phase::Failing,
+                    None if is_held => Phase::Waiting,
                     None => query.phase(store),
                 };
             });
@@ -252,9 +265,7 @@ fn start(compiled: Compiled, settings: &Queries, earlier: &[Running], db: &Db, s
         };
         let has_inputs = plan.reads.keys().all(is_ready);
         match store.declare(plan.layout.clone()) {
-            Err(error) if matches!(error.kind, spoke_proto::ErrorKind::Settings | spoke_proto::ErrorKind::Failed) => {
-                work.failure = Some(error)
-            }
+            Err(error) if matches!(error.kind, ErrorKind::Settings | ErrorKind::Failed) => work.failure = Some(error),
             Err(error) => return Err(error.into()),
             Ok(()) if !has_inputs => {}
             Ok(()) => {

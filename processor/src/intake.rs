@@ -78,6 +78,15 @@ impl Intake {
         }
     }
 
+    /// Stores a position that has only moved past commit markers. Left behind, it would look like lost changes once
+    /// the topic had expired.
+    pub fn keep_position(&self, store: &mut Store) -> Result<()> {
+        if store.pending.positions().get(&self.partition) != Some(&self.position()) {
+            store.pending.advance(Positions::from([(self.partition.clone(), self.position())]));
+        }
+        store.commit()
+    }
+
     pub fn report_lag(&mut self, store: &Store) -> Result<()> {
         if self.lag_at.elapsed() >= LAG_EVERY {
             let lag = u64::try_from(mend::raw_extent(&store.ctx)?.end - self.position()).unwrap_or_default();

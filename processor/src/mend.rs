@@ -120,6 +120,9 @@ impl Mender {
         let name = &schema.stream;
         if let Some(from) = progress.refill_from {
             let (rows, next) = rows_from(store, name, &from)?;
+            if next.is_none() {
+                store.finish_refill(name)?;
+            }
             store.progress(name)?.refill_from = next;
             rows.into_iter().try_for_each(|(key, row)| store.resend(name, &key, row))?;
         } else if let Some(from) = progress.sweep_from {

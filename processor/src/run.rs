@@ -71,6 +71,8 @@ fn serve(ctx: &StageContext, queries: &BTreeMap<String, QuerySettings>) -> Resul
             let _entered = span.enter();
             intake.apply_batch(&mut store, &mut mender)?;
             engine.commit(&mut store, Round::Replicating)?;
+        } else {
+            intake.keep_position(&mut store)?;
         }
         intake.report_lag(&store)?;
     }

@@ -165,6 +165,14 @@ impl Store {
         Ok(())
     }
 
+    /// Tells targets that a lost topic holds every row again, so that they may delete the keys that it lacks.
+    pub fn finish_refill(&mut self, name: &str) -> Result<()> {
+        let stream = declared(&mut self.streams, name)?;
+        stream.definition.entry.refilled_topic = self.pending.read(&keys::topic_id(&stream.topic))?;
+        stream.definition_changed = true;
+        Ok(())
+    }
+
     /// Refuses the stream's rows until its producer declares their columns again.
     pub fn forget_layout(&mut self, name: &str) -> Result<()> {
         let stream = declared(&mut self.streams, name)?;

@@ -11,6 +11,7 @@ mod lakes;
 mod main_job;
 mod periodic;
 mod running;
+mod queries;
 mod secured;
 mod verify;
 mod write_back;

@@ -15,7 +15,7 @@ pub const PARTS: [&str; 12] =
 /// Windows are counted from 2001-01-01, which begins a year and is a Monday.
 const ORIGIN_MS: i64 = 11_323 * DAY_MS;
 
-pub const FUNCTIONS: &[(&str, Function)] = &[
+pub(super) const FUNCTIONS: &[(&str, Function)] = &[
     ("to_local", |a| Ok(to_local(time(a, 0)?, &*zone_at(a)?)?.into())),
     ("from_local", |a| Ok(from_local(time(a, 0)?, &*zone_at(a)?)?.into())),
     ("local_date", |a| Ok((to_local(time(a, 0)?, &*zone_at(a)?)?.div_euclid(DAY_MS) * DAY_MS).into())),

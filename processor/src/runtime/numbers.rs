@@ -7,7 +7,7 @@ use spoke_proto::{ColumnType, Value};
 use super::exact::Rounding;
 use super::{Arguments, Exact, Function, Outcome, Ty, failure, from_cell, to_cell};
 
-pub const FUNCTIONS: &[(&str, Function)] = &[
+pub(super) const FUNCTIONS: &[(&str, Function)] = &[
     ("number", |a| Ok(Exact::from(a.whole(0)?).into())),
     ("integer", |a| Ok(a.number(0)?.to_integer()?.into())),
     ("from_float", |a| Ok(Exact::from_float(a.0.get(0)?).into())),

@@ -16,7 +16,7 @@ use super::{Arguments, Function, Outcome, failure, from_cell};
 /// The longest text that a query may make, which is also more than a row may hold.
 pub const MAX_TEXT_BYTES: usize = 16 << 20;
 
-pub const FUNCTIONS: &[(&str, Function)] = &[
+pub(super) const FUNCTIONS: &[(&str, Function)] = &[
     ("lower", |a| Ok(a.text(0)?.to_lowercase().into())),
     ("upper", |a| Ok(a.text(0)?.to_uppercase().into())),
     ("left", |a| Ok(String::from_iter(a.text(0)?.chars().take(kept(a.text(0)?, a.whole(1)?))).into())),

@@ -52,7 +52,9 @@ impl Compiler<'_> {
                     fault(select.select_token.0.span, "HAVING needs GROUP BY or an aggregate").hint("Use WHERE.")
                 );
             }
-            block.key = groups.iter().map(|group| block.items.iter().position(|item| item.term == *group)).collect();
+            // A company that is renamed is then the same row, and not one that leaves and one that arrives.
+            let deciding = groups.iter().filter(|group| !self.follows_from_key(group, &groups));
+            block.key = deciding.map(|group| block.items.iter().position(|item| item.term == *group)).collect();
             let terms = block.items.iter_mut().map(|item| &mut item.term).chain(&mut block.having).chain(&mut order);
             for term in terms {
                 self.read_from_groups(term, &mut groups)?;
@@ -154,14 +156,10 @@ impl Compiler<'_> {
             term.node = Node::Group(at, Box::new(blank_as_null(term.clone())));
             return Ok(());
         }
+        let follows = self.follows_from_key(term, groups);
         match &mut term.node {
-            Node::Column(column) => {
-                let Some(table) = self.frame().tables.iter().find(|table| table.id == column.table) else {
-                    return Ok(());
-                };
-                // A table's key decides its other columns, so grouping by them too changes nothing.
-                let is_grouped = |&at: &usize| groups.contains(&table.term(at, term.span));
-                if !(table.relation.is_some() && table.key.as_ref().is_some_and(|key| key.iter().all(is_grouped))) {
+            Node::Column(column) if self.frame().tables.iter().any(|table| table.id == column.table) => {
+                if !follows {
                     return Err(fault(
                         term.span,
                         format!("column \"{}\" is neither grouped nor aggregated", column.name),
@@ -177,6 +175,16 @@ impl Compiler<'_> {
             Node::Window(call) => self.read_from_groups(call, groups),
             _ => Ok(()),
         }
+    }
+
+    /// Whether a term is a column outside the key of a stream whose whole key is among the groups. Grouping by it too
+    /// changes nothing.
+    fn follows_from_key(&self, term: &Term, groups: &[Term]) -> bool {
+        let Node::Column(column) = &term.node else { return false };
+        let Some(table @ Table { relation: Some(_), key: Some(key), .. }) = self.table(column.table) else {
+            return false;
+        };
+        key.iter().map(|&at| table.term(at, term.span)).all(|part| part != *term && groups.contains(&part))
     }
 
     /// An item called `_id`, or else the items that hold the first table's key.

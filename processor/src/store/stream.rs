@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use spoke_log::{State, prefix_end};
 use spoke_proto::catalog::CatalogEntry;
 use spoke_proto::codec::Codec;
 use spoke_proto::schema::{Projection, SOURCE_ID, SOURCE_STREAM};
 use spoke_proto::stored::from_bytes;
-use spoke_proto::{Op, Result, Row, Schema, Topics};
+use spoke_proto::time::{TIME_RANGE, midnight_of};
+use spoke_proto::{Decimal, Op, Result, Row, Schema, Topics, Value};
 
 use super::keys;
 
@@ -108,13 +110,24 @@ impl Stream {
     /// A producer's row at the public schema's positions. `None` if it does not fit the layout.
     pub fn project(&self, row: Row) -> Option<Row> {
         let (layout, projection) = self.definition.layout.as_ref().zip(self.projection.as_ref())?;
-        layout.fits(&row).then(|| projection.apply(row))
+        (layout.fits(&row) && row.iter().all(|(_, value)| is_in_range(value))).then(|| projection.apply(row))
     }
 
     /// The object and id of the record that a row was made from.
     pub fn source_of<'a>(&self, row: &'a Row) -> Option<(&'a str, &'a str)> {
         let (stream, id) = self.source_columns?;
         row.text(stream).zip(row.text(id))
+    }
+}
+
+/// A damaged value may still have the right type, and no consumer could read an event that held it.
+fn is_in_range(value: &Value) -> bool {
+    match value {
+        Value::Time(ms) => TIME_RANGE.contains(ms),
+        Value::Date(days) => TIME_RANGE.contains(&midnight_of(*days)),
+        Value::Number(number) => Decimal::from_units(number.units()).is_some(),
+        Value::Json(text) => serde_json::from_str::<IgnoredAny>(text).is_ok(),
+        Value::Text(_) | Value::Integer(_) | Value::Bool(_) => true,
     }
 }
 

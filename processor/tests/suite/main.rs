@@ -1,0 +1,12 @@
+mod crm;
+mod event_queries;
+mod events;
+mod examples;
+mod faults;
+mod maintained;
+mod mending;
+mod postgres;
+mod random;
+mod refusals;
+mod rig;
+mod values;

@@ -1,0 +1,80 @@
+//! Continuous queries in the whole pipeline.
+
+use std::fs;
+
+use spoke_simulator::{Config, Simulator};
+use spoke_tests::topics::assert_each_change_once;
+use spoke_tests::{Backend, Pipeline, Process, equal, repository, scaled, wait_for};
+
+const QUERIES: &str = r#"
+[reader]
+objects = ["deals"]
+poll_interval = "200ms"
+
+[queries.totals]
+sql = "select dealname, count(*) as deals, sum(amount) as total from deals where dealname like 'group%' group by 1"
+
+[queries.overall]
+sql = "select sum(total) as total from totals where deals > (select 0)"
+
+[queries.raises]
+sql = "select _id, amount from deals_changes where changed(amount)"
+"#;
+
+#[test]
+fn on_kafka_a_killed_processor_loses_and_repeats_nothing_even_without_its_disk() {
+    let sim = Simulator::start(Config::instant().records("deals", 30));
+    let pipeline = Pipeline::new(&sim, Backend::kafka(), &[Pipeline::TARGET, QUERIES].concat());
+    pipeline.run(&["run", "--once"]).exits(0);
+    let _others = ["reader", "writer"].map(|stage| pipeline.start(&[stage]));
+
+    let ids = sim.ids("deals");
+    let points = [
+        "processor.before_commit",
+        "log.after_send_before_commit",
+        "processor.after_commit",
+        "processor.before_cache_commit",
+    ];
+    let mut edits = 0;
+    for (round, point) in points.iter().cycle().take(scaled(4, 12)).enumerate() {
+        // Every other instance starts on an empty disk, and has only the topics to go by.
+        let cache = format!("cache{}", round / 2);
+        let mut command = pipeline.command(&["processor", "--cache-dir", &cache]);
+        let mut processor = Process::spawn(command.env("SPOKE_CRASH_AT", format!("{point}:{}", 2 + round % 3)));
+        for id in &ids[edits..edits + 2] {
+            sim.edit("deals", *id, &[("dealname", &format!("group{}", round % 2)), ("amount", "0.10")]);
+        }
+        edits += 2;
+        assert!(!wait_for(point, || processor.exited().ok_or("it still runs")).success());
+    }
+
+    let _processor = pipeline.start(&["processor", "--cache-dir", "last"]);
+    let total = edits as f64 / 10.0;
+    pipeline.wait_for_rows("select total from overall", &[total]);
+    pipeline.wait_for_rows("select deals, total from totals", &vec![format!("{}|{}", edits / 2, total / 2.0); 2]);
+    pipeline.wait_for_rows("select count(*), count(distinct _id) from raises", &[format!("{edits}|{edits}")]);
+    for (stream, rows) in [("totals", 2), ("overall", 1), ("raises", edits)] {
+        wait_for(stream, || equal(assert_each_change_once(&pipeline, stream).len(), rows));
+    }
+}
+
+#[test]
+fn the_examples_run_on_a_simulated_account() {
+    let sim = Simulator::start(Config::instant().records("deals", 40).records("companies", 10).records("calls", 5));
+    let mut settings = format!(
+        "{}[reader]\nobjects = [\"deals\", \"companies\", \"owners\", \"calls\", \"emails\", \"meetings\", \"notes\", \"tasks\"]\n",
+        Pipeline::TARGET
+    );
+    for file in fs::read_dir(repository().join("examples/queries")).unwrap() {
+        settings += &fs::read_to_string(file.unwrap().path()).unwrap();
+    }
+    let pipeline = Pipeline::new(&sim, Backend::Embedded, &settings);
+    pipeline.run(&["check"]).exits(0).says("incremental");
+    pipeline.run(&["run", "--once"]).exits(0);
+    let counts = "select (select count(*) from company_rollup), (select count(*) from engagements), (select count(*) from stage_changes)";
+    assert_eq!(pipeline.select(counts).unwrap(), ["10|5|0"]);
+    assert_eq!(
+        pipeline.select("select sum(deals) from pipeline_by_owner").unwrap(),
+        pipeline.select("select count(*) from deals where hs_is_closed is not 1").unwrap()
+    );
+}
