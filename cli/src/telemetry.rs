@@ -11,6 +11,7 @@ use indicatif::{MultiProgress, ProgressDrawTarget};
 use spoke_log::Board;
 use spoke_proto::{Context, Error, Result};
 use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::fmt::writer::MakeWriterExt;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
@@ -41,19 +42,23 @@ impl Telemetry {
             false => ProgressDrawTarget::hidden(),
         });
         let writer = Stderr(bars.clone());
-        let logs = fmt::layer().with_writer(move || writer.clone()).with_target(false).log_internal_errors(false);
+        let writer = (move || writer.clone()).with_filter(move |event| *event.level() <= level);
+        let logs = fmt::layer().with_writer(writer).with_target(false).log_internal_errors(false);
         let logs = match format {
             LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).boxed(),
             LogFormat::Plain if terminal => logs.without_time().boxed(),
             LogFormat::Plain => logs.with_ansi(false).boxed(),
         };
-        // Libraries log requests and values at their finer levels, so they are held to warnings.
-        let ours = |level| Targets::new().with_target("spoke", level);
         let exporters = Exporters::from_environment()?;
         let traces = exporters.tracer().map(|tracer| tracing_opentelemetry::layer().with_tracer(tracer));
+        // Libraries log requests and values at their finer levels, so they are held to warnings.
+        let ours = if traces.is_some() { level.max(LevelFilter::INFO) } else { level };
+        let filter = Targets::new().with_target("spoke", ours).with_default(level.min(LevelFilter::WARN));
+        // One filter for all layers: with one each, rdkafka's `log_enabled!` makes the thread's next event vanish.
         tracing_subscriber::registry()
-            .with(logs.with_filter(ours(level).with_default(level.min(LevelFilter::WARN))))
-            .with(traces.map(|traces| traces.with_filter(ours(LevelFilter::INFO))))
+            .with(logs)
+            .with(traces)
+            .with(filter)
             .try_init()
             .or_failed("could not set up logging")?;
         exit_on_panic(format);

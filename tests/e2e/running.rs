@@ -137,8 +137,11 @@ fn probes_and_metrics_hold_through_an_outage_of_hubspot() {
     process.stop().exits(0);
 }
 
-/// Keeps the path and body of each request.
-fn collector() -> (String, Arc<Mutex<Vec<(String, Vec<u8>)>>>) {
+/// A path and a body.
+type Request = (String, Vec<u8>);
+
+/// Stands in for an OTLP collector, and keeps what it is sent.
+fn collector() -> (String, Arc<Mutex<Vec<Request>>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (url, requests) = (format!("http://{}", listener.local_addr().unwrap()), Arc::new(Mutex::new(Vec::new())));
     let kept = requests.clone();
@@ -165,7 +168,10 @@ fn fields(mut message: &[u8], number: u64) -> Vec<&[u8]> {
     while !message.is_empty() {
         let tag = varint(&mut message);
         let length = match tag & 7 {
-            0 => varint(&mut message).min(0),
+            0 => {
+                varint(&mut message);
+                0
+            }
             1 => 8,
             2 => varint(&mut message),
             _ => 4,
@@ -182,7 +188,7 @@ fn otlp_gets_the_metrics_and_one_trace_from_the_call_to_the_commit() {
     pipeline.run(ONCE).exits(0);
     pipeline.env.push(("OTEL_EXPORTER_OTLP_ENDPOINT".into(), url));
     account.create("contacts", &[("email", "planted@example.com")]);
-    pipeline.run(ONCE).exits(0);
+    pipeline.run(ONCE).exits(0).says("INFO started");
 
     let requests = requests.lock().unwrap();
     // Both signals nest their items as request, resource, scope.
