@@ -147,9 +147,11 @@ fn read_writes(write: RecordWrite, inputs: &[&RecordInput], body: Results<WireRe
         let properties =
             values.filter_map(|(name, value)| Some((name, wire::value_text(&value)?.into_owned()))).collect();
         let new = result.new.unwrap_or(write == RecordWrite::Create);
-        let record = Found { id: result.id, archived: false, new, properties };
+        let mut record = Found { id: result.id, archived: false, new, properties };
         let by_key = || inputs.iter().position(|input| input.key.names(&record));
         if let Some(at) = result.object_write_trace_id.as_ref().and_then(traced).or_else(by_key) {
+            // Callers keep thousands of these, and HubSpot adds a dozen properties that nobody sent.
+            record.properties.retain(|name, _| inputs[at].properties.contains_key(name));
             reply.verdicts[at] = Verdict::Done(record);
         }
     }
