@@ -27,3 +27,19 @@ pub fn matches_any<S: AsRef<str>>(patterns: &[S], name: &str) -> bool {
 pub fn suffix(name: &str) -> String {
     format!("{:08x}", xxhash_rust::xxh3::xxh3_64(name.as_bytes()) as u32)
 }
+
+/// The name if it fits and is free, and otherwise its beginning with a hash of the whole.
+pub fn fitted(name: &str, max_bytes: usize, is_taken: impl Fn(&str) -> bool) -> String {
+    if !name.is_empty() && name.len() <= max_bytes && !name.contains(char::is_control) && !is_taken(name) {
+        return name.to_owned();
+    }
+    let clean = name.replace(char::is_control, "_");
+    let mut hash = suffix(name);
+    loop {
+        let candidate = format!("{}_{hash}", &clean[..clean.floor_char_boundary(max_bytes - hash.len() - 1)]);
+        if !is_taken(&candidate) {
+            return candidate;
+        }
+        hash = suffix(&candidate);
+    }
+}

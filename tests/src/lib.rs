@@ -1,5 +1,6 @@
 //! End-to-end tests and benchmarks, which drive the `spoke` binary against the simulator and real services.
 
+mod clock;
 mod pipeline;
 mod process;
 pub mod receiver;
@@ -10,6 +11,7 @@ pub mod truth;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
+pub use clock::clock_env;
 pub use pipeline::{Backend, Pipeline};
 pub use process::{Outcome, Process, repository, spoke_binary};
 pub use service::Service;

@@ -3,15 +3,19 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use futures::executor::block_on;
+use rdkafka::admin::{AdminClient, AdminOptions};
+use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use spoke_log::embedded::EmbeddedLog;
 use spoke_log::read;
 use spoke_proto::codec::Codec;
 use spoke_proto::{Event, Op, Reason, Row, Topics, stored};
 
-use crate::{Backend, Pipeline};
+use crate::{Backend, Pipeline, equal, wait_for};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -47,6 +51,28 @@ pub fn read_topic(pipeline: &Pipeline, topic: &str, mut visit: impl FnMut(&[u8],
             Err(error) => panic!("reading {topic}: {error}"),
         }
     }
+}
+
+/// Deletes one of the pipeline's Kafka topics, by its name after the prefix.
+pub fn delete_topic(pipeline: &Pipeline, name: &str) {
+    let Backend::Kafka(brokers) = &pipeline.backend else { panic!("only Kafka has topics to delete") };
+    let admin: AdminClient<DefaultClientContext> =
+        ClientConfig::new().set("bootstrap.servers", brokers).create().unwrap();
+    let topic = Topics::new(&pipeline.name).prefixed(name);
+    block_on(admin.delete_topics(&[&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+    wait_for("the topic to go", || {
+        let metadata = admin.inner().fetch_metadata(None, PATIENCE).unwrap();
+        equal(metadata.topics().iter().any(|other| other.name() == topic), false)
+    });
+}
+
+/// Writes to one of the pipeline's Kafka topics, as another producer might by mistake.
+pub fn produce(pipeline: &Pipeline, name: &str, key: &[u8], value: &[u8]) {
+    let Backend::Kafka(brokers) = &pipeline.backend else { panic!("only Kafka has other producers") };
+    let producer: BaseProducer = ClientConfig::new().set("bootstrap.servers", brokers).create().unwrap();
+    let topic = Topics::new(&pipeline.name).prefixed(name);
+    producer.send(BaseRecord::to(&topic).key(key).payload(value)).unwrap();
+    producer.flush(PATIENCE).unwrap();
 }
 
 pub fn codec(pipeline: &Pipeline, stream: &str) -> Codec {

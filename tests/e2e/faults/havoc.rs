@@ -1,6 +1,5 @@
 //! The faults, and how each is inflicted and ended.
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -8,8 +7,8 @@ use nix::sys::signal::Signal;
 use rand::prelude::*;
 use spoke_simulator::{Account, Fault, When};
 use spoke_test_services::kafka::Cluster;
-use spoke_test_services::{Proxy, install, output};
-use spoke_tests::{Pipeline, Service, repository};
+use spoke_test_services::{Proxy, output};
+use spoke_tests::{Pipeline, Service, clock_env};
 
 const CRASH_POINTS: [(&str, &str); 13] = [
     ("reader", "reader.before_commit"),
@@ -142,10 +141,7 @@ impl Havoc<'_> {
                 self.limit_file_size(victim, "unlimited");
             }
             ClockOff => {
-                let library = clock_library();
-                let offset = if self.random.random() { "600" } else { "-600" };
-                let env = [("LD_PRELOAD", library.to_str().unwrap()), ("CLOCK_OFF_SECONDS", offset)];
-                self.services[victim].env = env.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+                self.services[victim].env = clock_env(if self.random.random() { 600 } else { -600 }, 1);
                 self.services[victim].restart();
             }
             CutTarget => self.for_a_while(|havoc| havoc.to_target.cut(), |havoc| havoc.to_target.mend()),
@@ -224,12 +220,4 @@ impl Havoc<'_> {
             output(Command::new("prlimit").arg(format!("--pid={}", process.id())).arg(format!("--fsize={bytes}:")));
         }
     }
-}
-
-fn clock_library() -> PathBuf {
-    let compile = |folder: &Path| {
-        let source = repository().join("tests/e2e/faults/clock.c");
-        output(Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(folder.join("clock.so")).arg(source));
-    };
-    install::cached("clock", include_str!("clock.c"), compile).join("clock.so")
 }

@@ -5,29 +5,13 @@ use std::collections::HashSet;
 
 use sha2::{Digest, Sha256};
 use spoke_proto::Schema;
-use spoke_proto::names::suffix;
+pub use spoke_proto::names::fitted;
 
 use super::plan::Own;
 use super::store::Dialect;
 
 /// Indexes limit the size of a key.
 const KEY_BYTES: usize = 512;
-
-/// The name if it fits and is free, and otherwise its beginning with a hash of the whole.
-pub fn fitted(name: &str, max_bytes: usize, is_taken: impl Fn(&str) -> bool) -> String {
-    if !name.is_empty() && name.len() <= max_bytes && !name.contains(char::is_control) && !is_taken(name) {
-        return name.to_owned();
-    }
-    let clean = name.replace(char::is_control, "_");
-    let mut hash = suffix(name);
-    loop {
-        let candidate = format!("{}_{hash}", &clean[..clean.floor_char_boundary(max_bytes - hash.len() - 1)]);
-        if !is_taken(&candidate) {
-            return candidate;
-        }
-        hash = suffix(&candidate);
-    }
-}
 
 /// A column's name depends only on the columns before it. Schemas only append, so it never changes, and writers agree
 /// on it without asking each other.
