@@ -54,6 +54,7 @@ struct Worker<'a> {
     /// `None` is every partition.
     assigned: Option<BTreeSet<Partition>>,
     slots: BTreeMap<String, Slot>,
+    is_draining: bool,
 }
 
 /// Runs until the stage stops or has drained. The outer error is the connection's, and the inner one that of a stream
@@ -73,6 +74,7 @@ pub fn run(ctx: &StageContext, target: &Target, health: &mut Health) -> Result<R
         membership: None,
         assigned: None,
         slots: BTreeMap::new(),
+        is_draining: false,
     };
     let dialect = worker.store.dialect();
     let linger = target.settings.batch_interval.map_or(dialect.batch_interval, |interval| interval.0);
@@ -119,6 +121,11 @@ impl Worker<'_> {
                     rejoin = true;
                 }
             }
+        }
+        // The processor may have made a lost topic anew since the last look, and the run must not end without it.
+        if !self.is_draining && self.ctx.drain.is_cancelled() {
+            self.is_draining = true;
+            self.prepare_all_again();
         }
         for command in self.inbox.poll(Duration::ZERO)? {
             self.hear(command);

@@ -259,6 +259,12 @@ impl Writer {
         self.ctx.board.snapshot()
     }
 
+    /// Waits for it to end as it does once the processor has.
+    pub fn drain(self) {
+        self.ctx.drain.cancel();
+        wait_for("the writer to end", || self.thread.as_ref().is_some_and(JoinHandle::is_finished));
+    }
+
     pub fn board(&self) -> Board {
         self.ctx.board.clone()
     }

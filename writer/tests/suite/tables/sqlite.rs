@@ -98,6 +98,18 @@ fn a_file_deleted_under_the_writer_is_made_again() {
 }
 
 #[test]
+fn a_run_looks_at_its_tables_once_more_before_it_ends() {
+    let warehouse = Sqlite::new();
+    let mut pipeline = Pipeline::new(warehouse.settings());
+    pipeline.put_deals([1]);
+    let writer = pipeline.start();
+    pipeline.converge();
+    warehouse.sql("DELETE FROM deals_all");
+    writer.drain();
+    assert_eq!(pipeline.difference(), None);
+}
+
+#[test]
 fn an_erased_row_leaves_the_files() {
     let warehouse = Sqlite::new();
     let mut pipeline = Pipeline::new(TargetSettings { history: true, ..warehouse.settings() });
