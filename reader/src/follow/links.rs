@@ -7,7 +7,7 @@ use spoke_hubspot::{Client, Link, Purpose};
 use spoke_proto::raw::Origin;
 use spoke_proto::schema::link;
 use spoke_proto::{Result, Row, Schema, Value};
-use xxhash_rust::xxh3::Xxh3Default;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Batch, Update};
 use crate::object::Reading;
@@ -23,14 +23,12 @@ pub struct Links {
     pub reads_to: bool,
 }
 
-/// A link's row and its hash.
-type Listed = BTreeMap<pairs::Pair, (u64, Row)>;
+/// By `from` id.
+type Listed = BTreeMap<u64, Vec<Link>>;
 
 impl Links {
     pub(super) async fn read(&self, client: &Client, batch: Batch, reading: Reading) -> Result<Update> {
-        let links = client.links(reading.purpose, &self.chosen.from, &self.chosen.to, &batch.ids).await?;
-        let rows = links.iter().flat_map(|(&from, links)| links.iter().map(move |link| (from, link)));
-        let listed = rows.map(|(from, link)| ([from, link.to_id], hashed(row(from, link)))).collect();
+        let listed = client.links(reading.purpose, &self.chosen.from, &self.chosen.to, &batch.ids).await?;
         let links = self.clone();
         Ok(Box::new(move |ledger| links.apply(ledger, &batch, listed, reading.resend)))
     }
@@ -43,11 +41,13 @@ impl Links {
         }
         let was_asked = |from: u64| batch.ids.binary_search(&from).is_ok();
         let origin = if resend { Origin::Load } else { Origin::Change };
-        for (pair @ [from, to], (hash, row)) in listed {
-            if was_asked(from) && live.contains(&from) && !self.is_gone(ledger, to)? {
-                let held_hash = before.remove(&pair);
-                if resend || held_hash != Some(hash) {
-                    pairs::put(ledger, &self.layout, pair, hash, row, origin);
+        for (from, links) in listed.into_iter().filter(|(from, _)| was_asked(*from) && live.contains(from)) {
+            for link in links {
+                if !self.is_gone(ledger, link.to_id)? {
+                    let (pair, hash) = ([from, link.to_id], hash_of(&link));
+                    if before.remove(&pair) != Some(hash) || resend {
+                        pairs::put(ledger, &self.layout, pair, hash, row(from, &link), origin);
+                    }
                 }
             }
         }
@@ -87,11 +87,10 @@ pub fn row(from: u64, link: &Link) -> Row {
     row
 }
 
-fn hashed(row: Row) -> (u64, Row) {
-    let mut hasher = Xxh3Default::new();
-    hasher.update(&[row.flag(link::IS_PRIMARY).into()]);
-    for column in [link::LABELS, link::TYPE_IDS] {
-        hasher.update(row.text(column).unwrap_or_default().as_bytes());
-    }
-    (hasher.digest(), row)
+/// Of all that goes into its row, so that a sweep builds rows only for what differs. The types come sorted.
+fn hash_of(link: &Link) -> u64 {
+    link.types.iter().fold(0, |hash, kind| {
+        let hash = xxh3_64_with_seed(&kind.type_id.to_le_bytes(), hash ^ u64::from(kind.is_primary()));
+        xxh3_64_with_seed(kind.label.as_deref().unwrap_or_default().as_bytes(), hash)
+    })
 }
