@@ -45,8 +45,10 @@ impl Driver {
             None => self.names[1..].iter().fold(search(self.names[0]), |found, name| found.or_else(|_| search(name))),
         };
         loaded.map_err(|cause| {
+            // The search ends with the system's loader, which may have found the library and not one that it needs.
+            let searched = cause.details.iter().flatten().filter_map(|(_, trace)| str::from_utf8(trace).ok());
             Error::settings(format!("could not load the ADBC driver for {}", endpoint.system.name()))
-                .detail(cause.message)
+                .detail(searched.flat_map(str::lines).next_back().unwrap_or(&cause.message))
                 .hint(self.how_to_install)
         })
     }

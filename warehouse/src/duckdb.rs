@@ -89,8 +89,10 @@ impl Engine {
 
     /// Waits for a lock for as long as `waits` says so. A missing file is created, unless `read_only`.
     pub fn attach(&mut self, name: &str, read_only: bool, waits: impl Fn() -> bool) -> Result<()> {
-        let (path, mode) = (literal(&self.path.to_string_lossy()), if read_only { ", READ_ONLY" } else { "" });
-        let attach = format!("ATTACH {path} AS {} (TYPE duckdb{mode})", quoted(name));
+        // Letting go of the file rewrites its last row group, so those are kept small.
+        let mode = if read_only { "READ_ONLY" } else { "ROW_GROUP_SIZE 8192" };
+        let path = literal(&self.path.to_string_lossy());
+        let attach = format!("ATTACH {path} AS {} (TYPE duckdb, {mode})", quoted(name));
         let turn = loop {
             match Turn::take(&self.path).and_then(|turn| self.connection.execute(&attach, &[]).and(Ok(turn))) {
                 Err(error) if error.is(ErrorKind::Transient) && waits() => std::thread::sleep(LOCK_LOOK),

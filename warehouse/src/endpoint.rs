@@ -233,6 +233,12 @@ mod tests {
     }
 
     #[test]
+    fn delta_lake_needs_its_feature() {
+        let refusal = endpoint("delta+file:lake").err().and_then(|error| error.hint);
+        assert_eq!(refusal.is_some_and(|hint| hint.contains("--features delta")), !cfg!(feature = "delta"));
+    }
+
+    #[test]
     fn credentials_are_decoded() {
         let endpoint = endpoint("clickhouse://a%40b:p%2Fw@host/my%20db").unwrap();
         assert_eq!(endpoint.user().as_deref(), Some("a@b"));

@@ -68,7 +68,7 @@ class Lake:
 
     def python(self, code):
         scope = {"deltalake": deltalake, "pa": pa, "table": self.table, "write": self.write, "rows": []}
-        exec(code, scope)
+        exec(code, scope)  # noqa: S102 - the tests' own code
         return scope["rows"]
 
     def answer(self, sql):

@@ -15,6 +15,7 @@ import snowflake.connector
 import uvicorn
 
 host, port = sys.argv[1].split(":")
+last_heard = {}
 without_nulls = fakesnow.arrow.timestamp_to_sf_struct
 
 
@@ -23,6 +24,23 @@ def with_nulls(times):
     times = times.combine_chunks()
     parts = without_nulls(times.fill_null(0))
     return pa.StructArray.from_arrays(parts.flatten(), fields=list(parts.type), mask=times.is_null())
+
+
+async def app(scope, receive, send):
+    """Snowflake aborts the transaction of a lost session once it is in another's way. fakesnow fails the other."""
+    token = dict(scope.get("headers", [])).get(b"authorization", b"").decode()[17:-1]
+    session = fakesnow.server.sessions.get(token)
+
+    async def watch(message):
+        if session:
+            last_heard[session] = time.monotonic()
+        if session and message.get("status") == 500:
+            for other, heard in last_heard.items():
+                if other.database == session.database and time.monotonic() - heard > 2:
+                    other.rollback()
+        await send(message)
+
+    await fakesnow.server.app(scope, receive, watch)
 
 
 @functools.cache
@@ -48,7 +66,7 @@ fakesnow.transforms.extract_text_length = fakesnow.transforms.extract_comment_on
 # Translating SQL makes many small objects.
 gc.freeze()
 gc.set_threshold(100_000)
-server = uvicorn.Server(uvicorn.Config(fakesnow.server.app, host=host, port=int(port), log_level="warning"))
+server = uvicorn.Server(uvicorn.Config(app, host=host, port=int(port), log_level="warning"))
 threading.Thread(target=server.run, daemon=True).start()
 while not server.started:
     time.sleep(0.05)

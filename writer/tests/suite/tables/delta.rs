@@ -166,6 +166,28 @@ fn a_trickle_is_compacted_and_an_erased_row_leaves_the_files() {
 }
 
 #[test]
+fn a_large_batch_is_split_into_files_and_a_change_rewrites_only_its_own() {
+    DELTA.enter(|| {
+        let lake = Folder::new();
+        let mut pipeline = Pipeline::new(lake.settings());
+        for id in 0..2200 {
+            let noise =
+                (0..280).map(|at| format!("{:016x}", xxhash_rust::xxh3::xxh3_64_with_seed(b"", id * 1000 + at)));
+            pipeline.put_deal(id, &[("dealname", &String::from_iter(noise)), ("amount", "1")]);
+        }
+        pipeline.write();
+        let files = || lake.python("rows = [[uri] for uri in table('deals').file_uris()]");
+        let before = files();
+        pipeline.erase_deal(2199);
+        pipeline.write();
+        let after = files();
+        let kept = before.lines().filter(|file| after.contains(file)).count();
+        assert!(kept > 0 && kept + 1 == before.lines().count(), "{before} became {after}");
+        assert_eq!(lake.number("SELECT sum(amount) FROM deals"), 2199.0);
+    });
+}
+
+#[test]
 fn goes_on_after_another_engine_has_optimized_its_tables() {
     DELTA.enter(|| {
         let lake = Folder::new();
