@@ -66,9 +66,7 @@ fn foreign_messages_are_reported_with_their_position_and_the_rest_flows() {
         }
     }
     sim.edit("contacts", sim.ids("contacts")[0], &[("city", "Tromsø")]);
-    // A corrupt raw message may have held changes, so that run fails and the next reads everything again.
-    capped(&pipeline, &["run", "--once"]).exits(1).says("raw partition 0 offset");
-    assert!(matches!(capped(&pipeline, &["run", "--once"]).code, Some(0 | 3)));
+    capped(&pipeline, &["run", "--once"]).exits(3);
     table_equals_account(&pipeline, &sim, "contacts").unwrap();
     let places = pipeline.select("select key from rejects").unwrap();
     for topic in ["raw", "contacts"] {

@@ -58,6 +58,18 @@ fn found(envelope: &Avro, image: &str) -> Option<Vec<Avro>> {
     Some(row.iter().map(|(_, value)| branch(value).clone()).collect())
 }
 
+/// The Avro form is kept with the stored pipelines in `tests/fixtures`.
+#[test]
+fn a_json_event_of_format_1_is_read_and_a_newer_one_refused() {
+    let stored = r#"{"op":"d","before":{"_version":5,"from_id":"1","to_id":"2","is_primary":true,"labels":["Primary"]},"after":null,"changed":[],"reason":"erased","source":{"format":1,"connector":"spoke","name":"crm","stream":"deals_to_companies","row_version":6,"ts_ms":7},"ts_ms":8}"#;
+    let codec = codec(&[&Schema::link("deals", "companies")]);
+    let event = codec.decode(stored.as_bytes()).unwrap();
+    assert_eq!((event.version, codec.schema().key_of(event.before.as_ref().unwrap())), (6, r#"["1","2"]"#.into()));
+    assert_eq!(codec.encode(EventFormat::Json, &event), stored.as_bytes());
+    let newer = codec.decode(stored.replace(r#""format":1"#, r#""format":2"#).as_bytes());
+    assert!(matches!(newer, Err(DecodeError::Invalid(error)) if error.message.contains("format 2")));
+}
+
 proptest! {
     #![proptest_config(arbitrary::seeded())]
 
