@@ -40,12 +40,12 @@ impl Intake {
         self.unread.front().map_or_else(polled, |message| message.offset)
     }
 
-    /// Waits a moment for messages if there are none in hand, and returns the first one's trace.
+    /// Waits a moment for messages if there are none in hand, and returns the first trace among them.
     pub fn wait(&mut self, briefly: bool) -> Result<Option<&str>> {
         if self.unread.is_empty() {
             self.unread.extend(self.consumer.poll(if briefly { Duration::ZERO } else { POLL })?);
         }
-        Ok(self.unread.front().and_then(|message| message.headers.trace.as_deref()))
+        Ok(self.unread.iter().find_map(|message| message.headers.trace.as_deref()))
     }
 
     pub fn has_messages(&self) -> bool {

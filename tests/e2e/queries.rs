@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use spoke_simulator::{Config, Simulator};
+use spoke_simulator::{Config, Kind, Property, Simulator};
 use spoke_tests::topics::assert_each_change_once;
 use spoke_tests::{Backend, Pipeline, Process, equal, repository, scaled, wait_for};
 
@@ -61,6 +61,7 @@ fn on_kafka_a_killed_processor_loses_and_repeats_nothing_even_without_its_disk()
 #[test]
 fn the_examples_run_on_a_simulated_account() {
     let sim = Simulator::start(Config::instant().records("deals", 40).records("companies", 10).records("calls", 5));
+    sim.add_property("deals", Property::new("notes_last_updated", Kind::DateTime));
     let mut settings = format!(
         "{}[reader]\nobjects = [\"deals\", \"companies\", \"owners\", \"calls\", \"emails\", \"meetings\", \"notes\", \"tasks\"]\n",
         Pipeline::TARGET
@@ -71,7 +72,7 @@ fn the_examples_run_on_a_simulated_account() {
     let pipeline = Pipeline::new(&sim, Backend::Embedded, &settings);
     pipeline.run(&["check"]).exits(0).says("incremental");
     pipeline.run(&["run", "--once"]).exits(0);
-    let counts = "select (select count(*) from company_rollup), (select count(*) from engagements), (select count(*) from stage_changes)";
+    let counts = "select (select count(*) from company_rollup), (select count(*) from engagements), (select count(*) from stage_moves)";
     assert_eq!(pipeline.select(counts).unwrap(), ["10|5|0"]);
     assert_eq!(
         pipeline.select("select sum(deals) from pipeline_by_owner").unwrap(),

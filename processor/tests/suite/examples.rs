@@ -87,7 +87,7 @@ fn stage_changes() {
         put(&deals(), &format!("{}, _updated_at=2027-03-01", open(1, "demo", "5"))),
         put(&deals(), &open(2, "new", "9")),
     ]);
-    assert_eq!(rig.rows("stage_changes"), ["1|D1|new|demo|Acme|2027-03-01T00:00:00.000Z"]);
+    assert_eq!(rig.rows("stage_moves"), ["1|D1|new|demo|Acme|2027-03-01T00:00:00.000Z"]);
 }
 
 #[test]
