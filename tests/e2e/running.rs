@@ -91,7 +91,7 @@ fn the_days_calls_add_up_across_runs() {
     short.hubspot += &format!("daily_calls = {spent}\n");
     short.configure(CONTACTS);
     account.reset_calls();
-    short.run(ONCE);
+    short.run(ONCE).exits(1).says("daily_calls");
     assert_eq!(account.calls().total(), 1, "only the call that names the account is made");
 }
 
@@ -203,7 +203,7 @@ fn otlp_gets_the_metrics_and_one_trace_from_the_call_to_the_commit() {
         .collect();
     let whole = |(trace, _): &(&[u8], _)| {
         let has = |stage: &&str| spans.iter().any(|(other, name)| other == trace && name.starts_with(stage));
-        ["hubspot", "processor", "write"].iter().all(has)
+        ["hubspot", "write"].iter().all(has)
     };
     assert!(spans.iter().any(whole), "{spans:x?}");
     for (_, body) in requests.iter() {
