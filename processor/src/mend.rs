@@ -69,7 +69,7 @@ impl Mender {
         let sources: Vec<String> = store.streams().filter(rereadable).map(|stream| stream.name().to_owned()).collect();
         let error = cause.hint(
             "The reader has been asked to send every row again, and does so when it next runs. \
-             `spoke resync NAME` asks again for one stream.",
+             If it is not running, `spoke run --once` mends this.",
         );
         store.ctx.board.problem(SUBJECT, &error);
         self.gap = Some(error);

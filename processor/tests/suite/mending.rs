@@ -35,7 +35,7 @@ fn a_corrupt_message_is_made_up_for_by_a_resync_that_also_finds_what_is_gone() {
     rig.send([deal("_id=1, amount=1")]);
 
     let error = rig.try_run().unwrap_err().to_string();
-    assert!(error.contains("offset 2") && error.contains("spoke resync"), "{error}");
+    assert!(error.contains("offset 2") && error.contains("spoke run --once"), "{error}");
     assert_eq!(rig.commands(), [resync("deals"), resync("deals_to_companies")]);
 
     rig.apply([load(&deals(), &["_id=1, amount=1"]), load(&links(), &["from_id=1, to_id=7"])].concat());
