@@ -87,11 +87,15 @@ fn pieces<'a>(arguments: &'a Arguments) -> Outcome<Vec<&'a str>> {
     Ok(if separator.is_empty() { vec![text] } else { text.split(separator).collect() })
 }
 
-/// Counts from 1, or from the end if negative.
+/// Counts from 1, or from the end if negative. Past the end it is empty, as in PostgreSQL.
 fn split_part(arguments: &Arguments) -> Outcome {
     let (pieces, position) = (pieces(arguments)?, arguments.whole(2)?);
     let at = if position < 0 { pieces.len() as i64 + position } else { position - 1 };
-    Ok(usize::try_from(at).ok().and_then(|at| pieces.get(at)).map(|piece| (*piece).to_owned()).into())
+    Ok(usize::try_from(at)
+        .ok()
+        .and_then(|at| pieces.get(at))
+        .map_or_else(String::new, |piece| (*piece).to_owned())
+        .into())
 }
 
 /// The values of a multi-select, each once.

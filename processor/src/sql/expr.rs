@@ -1,8 +1,8 @@
 //! Expressions.
 
 use sqlparser::ast::{
-    BinaryOperator, CaseWhen, CastKind, CeilFloorKind, DateTimeField, Expr, InTarget, Query, Spanned, TrimWhereField,
-    UnaryOperator, Value, ValueWithSpan,
+    BinaryOperator, CaseWhen, CastKind, CeilFloorKind, DataType, DateTimeField, Expr, InTarget, Query, Spanned,
+    TimezoneInfo, TrimWhereField, UnaryOperator, Value, ValueWithSpan,
 };
 
 use super::error::{Checked, fault, unsupported};
@@ -130,9 +130,10 @@ impl Compiler<'_> {
                 }
             }
             Expr::AtTimeZone { timestamp, time_zone } => {
-                // As in PostgreSQL, a constant is a wall clock in that zone, and any other time is an instant.
+                // As in PostgreSQL, a wall clock becomes an instant, and an instant a wall clock.
                 let time = self.typed(timestamp, Ty::Time)?;
-                let name = if time.as_whole().is_some() { "from_local" } else { "to_local" };
+                let is_wall_clock = spells_wall_clock(timestamp).unwrap_or_else(|| time.is_wall_clock());
+                let name = if is_wall_clock { "from_local" } else { "to_local" };
                 functions::scalar(name, vec![time, self.term(time_zone)?], expr.span())
             }
             Expr::Extract { field, expr: time, .. } => {
@@ -231,6 +232,23 @@ impl Compiler<'_> {
             }
             _ => Err(unsupported(span, &format!("the operator {op}"))),
         }
+    }
+}
+
+/// For a constant or a cast, whether it is written without a zone.
+fn spells_wall_clock(expr: &Expr) -> Option<bool> {
+    let is_bare = |value: &Value| {
+        let text = value.to_string().to_lowercase();
+        text.get("'2027-01-31".len()..).is_some_and(|clock| !clock.contains(['z', '+', '-']))
+    };
+    let is_zoneless =
+        |ty: &DataType| !matches!(ty, DataType::Timestamp(_, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone));
+    match expr {
+        Expr::Nested(inner) => spells_wall_clock(inner),
+        Expr::Value(constant) => Some(is_bare(&constant.value)),
+        Expr::TypedString(typed) => Some(is_zoneless(&typed.data_type) && is_bare(&typed.value.value)),
+        Expr::Cast { expr, data_type, .. } => Some(is_zoneless(data_type) && spells_wall_clock(expr).unwrap_or(true)),
+        _ => None,
     }
 }
 

@@ -61,6 +61,16 @@ const OTHERS: &str = "coalesce ifnull nullif iif greatest least mod concat conca
     json_extract json_object json_array to_json before changed count sum avg min max bool_and bool_or string_agg \
     group_concat json_agg row_number rank dense_rank ntile lag lead first_value last_value";
 
+/// Other databases' functions, and what does their work here.
+const ELSEWHERE: [(&str, &str); 6] = [
+    ("to_char", "strftime('%Y-%m', t), or cast(x as text)"),
+    ("to_date", "cast(x as date), for text such as '2027-01-31'"),
+    ("to_timestamp", "from_epoch_ms(seconds * 1000), or cast(x as timestamp)"),
+    ("age", "date_diff('day', from, to)"),
+    ("dateadd", "t + interval '30 days'"),
+    ("lpad", "right('000' || x, 3)"),
+];
+
 pub fn scalar(name: &str, arguments: Vec<Term>, span: Span) -> Checked<Term> {
     let term = match PLAIN.iter().find(|(names, ..)| names.contains(&name)) {
         Some(signature) => plain(name, signature, arguments, span)?,
@@ -136,6 +146,11 @@ fn generic(name: &str, mut arguments: Vec<Term>, span: Span) -> Checked<Term> {
         }
         _ if OTHERS.split_whitespace().any(|known| known == name) => Err(wrong_count(name, span)),
         _ => {
+            if let Some((_, instead)) = ELSEWHERE.iter().find(|(other, _)| *other == name) {
+                return Err(
+                    fault(span, format!("there is no function called \"{name}\"")).hint(format!("Write {instead}."))
+                );
+            }
             let plain = PLAIN.iter().flat_map(|(names, ..)| names.iter().copied());
             let suggestion = did_you_mean(name, plain.chain(calendar::NAMES).chain(OTHERS.split_whitespace()));
             Err(fault(span, format!("there is no function called \"{name}\"{suggestion}"))

@@ -131,7 +131,7 @@ pub fn plan(name: &str, text: &str, query: &Query, key: Option<&[String]>, input
     let columns = output_columns(&block, &reserved[..if changes.is_empty() { 2 } else { reserved.len() }])?;
     let column_sources =
         columns.iter().zip(&block.items).map(|(column, item)| (column.name.clone(), item.term.sources()));
-    let lineage = Lineage { columns: column_sources.collect(), rows: row_sources };
+    let mut lineage = Lineage { columns: column_sources.collect(), rows: row_sources };
     let whole = Span::union_iter(block.items.iter().map(|item| item.term.span));
 
     let (layout, strategy, key_span) = match changes.as_slice() {
@@ -150,6 +150,9 @@ pub fn plan(name: &str, text: &str, query: &Query, key: Option<&[String]>, input
                 return Err(fault(span_of(query, changes), "an event query has its own key")
                     .hint(format!("Take `key` out. Each row gets a stable {EVENT_ID}.")));
             }
+            if !looks_at_the_change(&block.sql()) {
+                lineage.rows.insert((changes.stream.clone(), "_version".to_owned()));
+            }
             let lookups = per_event(&mut block, inputs, whole)?;
             let own = |name| Column::new(name, ColumnType::Text);
             let columns = columns.into_iter().chain([EVENT_ID, SOURCE_STREAM, SOURCE_ID].map(own)).collect::<Vec<_>>();
@@ -167,6 +170,11 @@ pub fn plan(name: &str, text: &str, query: &Query, key: Option<&[String]>, input
         .hint("Add columns to `key`, or make one row of them with GROUP BY. A join through links can repeat a row.")
         .locate(text);
     Ok(Plan { layout, sql: block.sql(), strategy, reads, lineage, key_error })
+}
+
+/// Whether an event query uses `before`, `changed`, `_op` or `_reason`. If not, any write to a row sets it off.
+fn looks_at_the_change(sql: &str) -> bool {
+    [".before_", ".op)", ".reason)"].iter().any(|stored| sql.contains(stored))
 }
 
 fn span_of(query: &Query, relation: &Relation) -> Span {

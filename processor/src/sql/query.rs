@@ -57,7 +57,8 @@ impl Block {
 
     pub fn as_table(&self, id: usize) -> Table {
         let field = |(at, item): (usize, &Item)| {
-            Field::new(item.name.as_deref().unwrap_or_default(), item.term.ty, format!("c{at}"), item.term.sources())
+            let (name, term) = (item.name.as_deref().unwrap_or_default(), &item.term);
+            Field { wall_clock: term.is_wall_clock(), ..Field::new(name, term.ty, format!("c{at}"), term.sources()) }
         };
         let fields = self.items.iter().enumerate().map(field).collect();
         Table { id, name: format!("subquery{id}"), fields, relation: None, key: self.key.clone() }

@@ -82,6 +82,8 @@ pub struct Field {
     pub in_star: bool,
     /// USING has joined it to an earlier table's column of the same name.
     pub needs_table_name: bool,
+    /// See [`Term::is_wall_clock`].
+    pub wall_clock: bool,
 }
 
 impl Field {
@@ -94,6 +96,7 @@ impl Field {
             column: None,
             in_star: true,
             needs_table_name: false,
+            wall_clock: false,
         }
     }
 }
@@ -116,8 +119,8 @@ impl Table {
     }
 
     pub fn term(&self, at: usize, span: Span) -> Term {
-        let Field { name, ty, stored, sources, .. } = self.fields[at].clone();
-        Term::new(ty, Node::Column(Box::new(ColumnRef { table: self.id, stored, name, sources })), span)
+        let Field { name, ty, stored, sources, wall_clock, .. } = self.fields[at].clone();
+        Term::new(ty, Node::Column(Box::new(ColumnRef { table: self.id, stored, name, sources, wall_clock })), span)
     }
 }
 

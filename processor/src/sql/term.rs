@@ -61,6 +61,7 @@ pub struct ColumnRef {
     pub stored: String,
     pub name: String,
     pub sources: Sources,
+    pub wall_clock: bool,
 }
 
 /// An aggregate that can be corrected one row at a time.
@@ -142,6 +143,23 @@ impl Term {
 
     pub fn aggregate(&self) -> Option<&Term> {
         self.find(&|node| matches!(node, Node::Aggregate { .. }))
+    }
+
+    /// Whether this is a reading of some zone's clocks and not an instant: a date, a local time, or made of those.
+    pub fn is_wall_clock(&self) -> bool {
+        match &self.node {
+            _ if self.ty != Ty::Time => self.ty == Ty::Date,
+            Node::Column(column) => column.wall_clock,
+            Node::Form(template, _) if template.starts_with("spoke_from_local(") => false,
+            // In `t at time zone 'UTC' at time zone 'Europe/Paris'`, the first only says that `t` is in UTC.
+            Node::Form(template, arguments) if template.starts_with("spoke_to_local(") => {
+                !arguments[1].quoted().is_some_and(|zone| zone.eq_ignore_ascii_case("utc"))
+            }
+            _ => {
+                let times = self.children().iter().filter(|child| child.ty.is_time() && child.as_whole().is_none());
+                times.map(Self::is_wall_clock).min() == Some(true)
+            }
+        }
     }
 
     /// The tables whose columns it reads.

@@ -77,6 +77,14 @@ pub fn interval(text: &str, span: Span) -> Checked<Term> {
         let fixed = parsed.years(0).months(0).to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?;
         Some((sign * months, sign * i64::try_from(fixed.as_millis()).ok()?))
     };
+    // PostgreSQL takes the sign of '-1 day 2 hours' for the first part only, and the standard for all.
+    if text.trim().starts_with('-')
+        && text.split(|c: char| c.is_alphabetic()).filter(|part| part.contains(|c: char| c.is_ascii_digit())).count()
+            > 1
+    {
+        return Err(fault(span, format!("it is unclear how much of '{text}' is negative"))
+            .hint("Put the sign before the whole, as in -interval '1 day 2 hours'."));
+    }
     match read() {
         Some((0, ms)) => Ok(Term::new(Ty::Interval, Node::Whole(ms), span)),
         Some((months, ms)) => Ok(Term::new(Ty::Months, Node::Months { months, ms }, span)),

@@ -20,9 +20,14 @@ const SCALARS: &[(&str, &str, &str)] = &[
         "select _id, closedate + interval '1 month' as a, closedate - interval '36 hours' as b, renewal + 30 as c, renewal - date '2027-01-01' as d, extract(isodow from closedate) as e, extract(week from closedate) as f, extract(epoch from closedate - renewal) as g, closedate at time zone 'Europe/Paris' as h, date_trunc('week', closedate, 'America/New_York') as i, cast(closedate as date) as j, closedate >= '2027-01-31' as k, renewal < closedate as l, date_trunc('hour', closedate, 'Asia/Kolkata') as m from deals",
     ),
     (
+        "zones",
+        "",
+        "select _id, date_trunc('day', closedate at time zone 'America/New_York') at time zone 'America/New_York' as a, timestamptz '2027-01-01 00:00:00+00' at time zone 'Asia/Tokyo' as b, timestamp '2027-01-01 09:00' at time zone 'Asia/Tokyo' as c, renewal::timestamp at time zone 'Europe/Paris' as d, (renewal + interval '9 hours') at time zone 'Europe/Paris' as e, (wall + interval '1 day') at time zone 'Europe/Paris' as f, coalesce(closedate, renewal) at time zone 'Asia/Tokyo' as g from (select _id, closedate, renewal, closedate at time zone 'Europe/Paris' as wall from deals) as deals",
+    ),
+    (
         "texts",
         "",
-        "select _id, upper(stage) || '-' || dealname as a, concat(stage, owner) as b, stage like 'W%' as c, stage ilike 'W%' as d, split_part(tags, ';', 2) as e, regexp_replace(tags, '(.);(.)', '\\2+\\1') as f, stage ~ 'o[ns]' as g, left(stage, -1) as h, position('o' in stage) as i, case stage when 'won' then 1 when 'lost' then -0.5 end as j, stage not in ('won', 'new') as k, won is not true as l, owner is distinct from '1' as m from deals",
+        "select _id, upper(stage) || '-' || dealname as a, concat(stage, owner) as b, stage like 'W%' as c, stage ilike 'W%' as d, split_part(tags, ';', 2) as e, regexp_replace(tags, '(.);(.)', '\\2+\\1') as f, stage ~ 'o[ns]' as g, left(stage, -1) as h, position('o' in stage) as i, case stage when 'won' then 1 when 'lost' then -0.5 end as j, stage not in ('won', 'new') as k, won is not true as l, owner is distinct from '1' as m, split_part(tags, ';', 9) = '' as n from deals",
     ),
 ];
 

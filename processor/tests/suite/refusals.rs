@@ -28,6 +28,8 @@ fn an_error_points_into_the_sql_and_says_what_to_do() {
         ("select x._id from deals d", "x", "no table in FROM"),
         ("select _id from deals, companies", "_id", "deals._id or companies._id"),
         ("select _id, lowr(stage) from deals", "lowr", "did you mean \"lower\"?"),
+        ("select _id, to_char(closedate, 'YYYY') from deals", "to_char", "strftime"),
+        ("select _id from deals where closedate > now() + interval '-1 day 2 hours'", "'-1 day 2 hours'", "negative"),
         ("select _id, random() from deals", "random", "no function"),
         ("select _id, load_extension('x') from deals", "load_extension", "no function"),
         ("select * from sqlite_master", "sqlite_master", "no stream"),
@@ -115,4 +117,13 @@ fn lineage_and_inputs_reach_through_other_queries() {
     assert_eq!(sources("total"), ["deals.amount", "deals.owner", "deals.won", "quotas.owner"]);
     assert_eq!(sources("quota"), ["deals.owner", "deals.won", "quotas.owner", "quotas.quota"]);
     assert_eq!(Vec::from_iter(&report.inputs), ["quotas", "won"]);
+}
+
+#[test]
+fn an_event_query_that_fires_on_any_change_depends_on_every_write() {
+    let depends = |filter: &str| {
+        let report = check_one(&format!("select _id, _changed_at from deals_changes where {filter}")).unwrap();
+        report.lineage["_changed_at"].contains(&("deals".to_owned(), "_version".to_owned()))
+    };
+    assert_eq!(["won", "changed(stage)", "_op = 'c'", "_reason = 'merged'"].map(depends), [true, false, false, false]);
 }
