@@ -8,6 +8,7 @@ use axum::http::{HeaderMap, HeaderName, StatusCode, Uri};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use spoke_hubspot::wire::Results;
+use spoke_hubspot::write::{Found, LinkChange, LinkInput, RecordInput, RecordKey, RecordWrite, Verdict, Writer};
 use spoke_hubspot::{BatchRead, Client, ListRequest, Outcome, Purpose, Record, Request, Search, Sensitivity, paths};
 use spoke_proto::{ColumnType, ErrorKind};
 
@@ -116,6 +117,46 @@ async fn refusals_keep_their_parts() {
     let text = recorded("errors/207-create-conflict.json");
     let partial: Results<Record> = serde_json::from_str(&text).unwrap();
     assert_eq!((partial.results.len(), partial.errors[0].values("existingId")), (1, &["171591000198".to_owned()][..]));
+}
+
+/// What became of each contact: its id, or the refusal's code and property.
+async fn verdicts(client: Client, write: RecordWrite, keys: &[RecordKey]) -> Vec<String> {
+    let input =
+        |key: &RecordKey| RecordInput { key: key.clone(), properties: [("first000name".into(), "Pat".into())].into() };
+    let inputs = Vec::from_iter(keys.iter().map(input));
+    let verdicts = Writer::new(client, Purpose::Write).write_records(&object("contacts"), write, &inputs).await;
+    let shown = |verdict: Verdict<Found>| match verdict {
+        Verdict::Done(record) => record.id.to_string(),
+        Verdict::Refused(why) => [why.code].into_iter().chain(why.property).collect::<Vec<_>>().join(" "),
+        Verdict::Unknown => "unknown".to_owned(),
+    };
+    verdicts.unwrap().into_iter().map(shown).collect()
+}
+
+#[tokio::test]
+async fn each_input_of_a_write_gets_its_own_verdict() {
+    use RecordWrite::{Create, Update};
+    let email = |value: &str| RecordKey::Unique { property: "email".into(), value: value.into() };
+    let new = [email("taken@example.com"), email("person@example.com")];
+    let known = [email("unknownIdentifier888"), RecordKey::Id(171_591_000_199)];
+    let cases = [
+        (207, "create-conflict", Create, &new, ["conflict", "171596044870"]),
+        (207, "update-not-found", Update, &known, ["object_not_found", "171591000199"]),
+        (409, "conflict", Create, &new, ["conflict"; 2]),
+        (400, "property-doesnt-exist", Update, &known, ["property_doesnt_exist first000name"; 2]),
+        (400, "duplicate-ids", Update, &known, ["validation_error"; 2]),
+        (400, "unknown-object-type", Create, &new, ["refused"; 2]),
+    ];
+    for (status, name, write, keys, expected) in cases {
+        let client = body(status, &format!("errors/{status}-{name}.json")).await;
+        assert_eq!(verdicts(client, write, keys).await, expected, "{name}");
+    }
+    assert!(verdicts(exchange("400-invalid-long", 0).await, Update, &known).await[0].starts_with("invalid_long "));
+
+    let writer = Writer::new(body(207, "errors/207-association-invalid.json").await, Purpose::Write);
+    let (companies, link) = (object("companies"), [LinkInput { from: 1, to: 1, types: Vec::new() }]);
+    let linked = writer.change_links(&companies, &companies, LinkChange::Set, &link).await.unwrap();
+    assert!(matches!(&linked[..], [Verdict::Refused(why)] if why.message.contains("not a valid ID")));
 }
 
 #[tokio::test]
