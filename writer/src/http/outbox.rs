@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use spoke_log::{Commit, Positions, Stage, StageContext, prefix_end};
 use spoke_proto::raw::{Entry, Origin, RawCommit};
 use spoke_proto::reject::{self, Reject};
@@ -144,9 +145,7 @@ impl<'a> Outbox<'a> {
     }
 
     fn reply_row(&self, parcel: &Parcel, reply: Reply) -> Row {
-        let json = serde_json::from_str::<serde_json::Value>(&reply.body).unwrap_or_default();
-        let id = json.pointer(&self.target.settings.http.reply_id).filter(|id| !id.is_null());
-        let id = id.map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned));
+        let id = text_at(&reply.body, &self.target.settings.http.reply_id);
         let (source_stream, source_id) = parcel.record.clone().unzip();
         let values = [
             Some(parcel.stream.as_str().into()),
@@ -171,4 +170,30 @@ impl<'a> Outbox<'a> {
 
 fn delivered_key(version: i64) -> Vec<u8> {
     [DELIVERED, &version.to_be_bytes()].concat()
+}
+
+/// What a JSON Pointer points at. A number keeps its digits, which `serde_json::Value` would round to a float's.
+fn text_at(json: &str, pointer: &str) -> Option<String> {
+    let mut found: &RawValue = serde_json::from_str(json).ok()?;
+    for step in pointer.split('/').skip(1) {
+        found = match serde_json::from_str::<BTreeMap<String, &RawValue>>(found.get()) {
+            Ok(mut members) => members.remove(&step.replace("~1", "/").replace("~0", "~"))?,
+            Err(_) => *serde_json::from_str::<Vec<&RawValue>>(found.get()).ok()?.get(step.parse::<usize>().ok()?)?,
+        };
+    }
+    serde_json::from_str(found.get()).unwrap_or_else(|_| Some(found.get().to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::text_at;
+
+    #[test]
+    fn an_id_is_kept_as_it_was_written() {
+        let reply = r#"{"id": 12345678901234567890123, "a/b": [{"id": "x\"y"}], "none": null}"#;
+        assert_eq!(text_at(reply, "/id").unwrap(), "12345678901234567890123");
+        assert_eq!(text_at(reply, "/a~1b/0/id").unwrap(), "x\"y");
+        assert_eq!(text_at("17\n", "").unwrap(), "17");
+        assert_eq!([text_at(reply, "/none"), text_at(reply, "/id/0"), text_at("Created", "/id")], [None, None, None]);
+    }
 }
