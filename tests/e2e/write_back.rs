@@ -88,6 +88,16 @@ fn the_example_runs_as_its_readme_says() {
     assert_eq!(sim.count("deals"), 0);
 }
 
+#[test]
+fn a_single_run_ends_while_a_row_waits_for_its_record() {
+    let sim = Simulator::start(Config::instant());
+    let (pipeline, warehouse) = set_up(&sim, Backend::Embedded);
+    warehouse.execute_batch("update opportunities set account_id = 'absent' where opportunity_id = 'opp-1'").unwrap();
+    for _ in 0..2 {
+        pipeline.run(&["run", "--once"]).exits(3).says("1 row now set aside");
+    }
+}
+
 fn survives_kills(backend: Backend, kills: u64) {
     let sim =
         Simulator::start(Config::instant().latency(Latency { per_call: Duration::from_millis(15), ..Latency::NONE }));

@@ -14,10 +14,11 @@ use spoke_log::{Catalog, Commit, Positions, Stage, StageContext, crash_point};
 use spoke_proto::raw::{self, RawCommit};
 use spoke_proto::reject::{self, Reject};
 use spoke_proto::status::SyncRun;
-use spoke_proto::time::DAY_MS;
+use spoke_proto::time::{DAY_MS, day_of};
 use spoke_proto::{Result, Topics, stored};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::problem::Problem;
+use super::problem::{ERASED, Problem};
 
 /// The scope that the stage was last opened for, which its positions and listed rejects belong to.
 const CURRENT_SCOPE: &[u8] = b"scope";
@@ -138,6 +139,10 @@ impl Ledger {
             let reject = Reject::from_row(&row);
             if reject.source == source {
                 self.publish(&Reject::cleared(&source, &reject.key));
+                // HubSpot keeps no trace of an erased record, so nothing else would stop its row from creating it.
+                if reject.code == ERASED {
+                    self.put(Table::Erased, Claim::on_row(&reject.key).0, &());
+                }
             }
             if self.rejects.bytes() > WAVE_BYTES { self.commit() } else { Ok(()) }
         })
@@ -337,14 +342,19 @@ impl Ledger {
         let (waiting, attempts) = (problem.is_waiting(), earlier.map_or(0, |retry| retry.attempts.saturating_add(1)));
         // A minute, then four, and so on up to the day that every other reject waits.
         let due_ms = self.now_ms + if waiting { DAY_MS.min(60_000 << (2 * attempts.min(8))) } else { DAY_MS };
-        self.put(Table::Rejects, key, &Retry { waiting, attempts, due_ms });
         self.progress.rejected += u64::from(earlier.is_none());
         self.progress.retry_ms = Some(self.progress.retry_ms.map_or(due_ms, |next| next.min(due_ms)));
         // Erasing a record unlists what names it, and an erasure is just what this reject is to show.
         let record = entry.record.filter(|_| !problem.is_erasure()).map(|id| (self.object.clone(), id.to_string()));
         let Problem { code, reason, column, value } = problem;
         let reject = Reject { source: subject(&self.name), key: key.to_owned(), code, reason, column, value, record };
-        self.publish(&reject.into_entry());
+        // A single run goes on until no stage has news for another, so a retry that ends the same must not be news.
+        // It is said again each day and each reading, in case `rejects` has lost it.
+        let listed = xxh3_64(format!("{reject:?} {} {}", day_of(self.now_ms), self.progress.reading).as_bytes());
+        self.put(Table::Rejects, key, &Retry { waiting, attempts, due_ms, listed });
+        if earlier.is_none_or(|earlier| earlier.listed != listed) {
+            self.publish(&reject.into_entry());
+        }
         Ok(())
     }
 

@@ -28,7 +28,7 @@ pub fn find_loops(syncs: &Syncs, depends_on: &dyn Fn(&str) -> BTreeSet<Dependenc
                 if reader == start {
                     return Err(Error::settings(format!("[syncs.{start}] would set itself off for ever"))
                         .detail(path)
-                        .hint("Write to another property, leave that column out of the query, or write the field once with write = \"if_empty\" or \"on_create\"."));
+                        .hint("Write to another property, leave that column out of the query, or write the field once with write = \"if_empty\" or \"on_create\". In an event query, test changed(column)."));
                 }
                 if seen.insert(reader) {
                     paths.push((reader, path + "; "));

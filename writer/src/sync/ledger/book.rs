@@ -28,6 +28,8 @@ pub enum Table {
     Rejects = b'x',
     /// An archived record's id, by [`Claim`].
     Bin = b'b',
+    /// Nothing, by [`Claim::on_row`]: the rows that a lost ledger had listed as erased.
+    Erased = b'g',
     /// Who wants a link and who made it, by pair.
     Pairs = b'n',
     /// An entry's key, by its [`Entry::origin`].

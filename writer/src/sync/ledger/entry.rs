@@ -22,6 +22,11 @@ impl Claim {
         Self::on_value(RECORD_ID, &id.to_string())
     }
 
+    /// Stands for a row's key, which may itself be personal.
+    pub fn on_row(key: &str) -> Self {
+        Self::on_value("", key)
+    }
+
     pub fn text(property: &str, value: &str) -> String {
         let value = if property == "email" { value.to_lowercase() } else { value.to_owned() };
         format!("{property}={}", value.trim())
@@ -107,6 +112,8 @@ pub struct Retry {
     pub waiting: bool,
     pub attempts: u32,
     pub due_ms: i64,
+    /// A digest of what was last sent to `rejects`.
+    pub listed: u64,
 }
 
 /// A write that is about to be sent. Until its result is committed, nobody knows whether it happened.

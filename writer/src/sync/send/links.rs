@@ -20,6 +20,8 @@ use crate::sync::value::json_list;
 
 struct Job {
     row: Queued,
+    /// The row's record, or its survivor if that was merged away.
+    from: Option<u64>,
     /// What the row asks for now.
     links: Vec<(LinkRef, Kind)>,
     outcome: Outcome,
@@ -77,6 +79,15 @@ pub fn read_pairs<'a>(
     Ok(found.into_iter().collect())
 }
 
+/// Of a row that has left, only `clear` takes the links back.
+fn changes_links(records: &Records, entry: &Entry) -> bool {
+    !entry.left || records.on_removed == OnRemoved::Clear
+}
+
+fn is_of(association: &Association, link: &LinkRef) -> bool {
+    link.association == association.name && link.pair.to_object == association.to.id
+}
+
 fn pair_key(pair: &PairId) -> String {
     format!("{} {} {}", pair.from, pair.to_object, pair.to)
 }
@@ -85,19 +96,21 @@ impl Sender<'_> {
     pub(super) fn send_links(&mut self, records: &Records, rows: Vec<Queued>) -> Result<()> {
         let job = |row: Queued| Job {
             outcome: Outcome::from_mark(row.mark),
+            from: row.entry.record,
             row,
             links: Vec::new(),
             problem: None,
             refused: false,
         };
         let mut jobs: Vec<Job> = rows.into_iter().map(job).collect();
+        let mut objects: Vec<&ObjectType> = records.associations.iter().map(|link| &link.to).collect();
+        objects.sort_by_key(|object| &object.id);
+        objects.dedup();
+        self.follow_merges(records, &objects, &mut jobs)?;
         for link in &records.associations {
             self.find_targets(link, &mut jobs)?;
         }
         let (mut pairs, touched) = self.touch_pairs(records, &mut jobs)?;
-        let mut objects: Vec<&ObjectType> = records.associations.iter().map(|link| &link.to).collect();
-        objects.sort_by_key(|object| &object.id);
-        objects.dedup();
         for object in objects {
             self.write_pairs(object, &mut pairs, &touched, &mut jobs)?;
         }
@@ -107,7 +120,7 @@ impl Sender<'_> {
                 false => self.ledger.put(Table::Pairs, pair_key(&id), &pair),
             }
         }
-        for Job { row: Queued { key, mut entry, .. }, links, outcome, problem, refused } in jobs {
+        for Job { row: Queued { key, mut entry, .. }, links, outcome, problem, refused, .. } in jobs {
             // After a refusal the row keeps its old links too, so that removing them is tried again.
             if !refused {
                 entry.links = links.into_iter().map(|(link, _)| link).collect();
@@ -118,31 +131,78 @@ impl Sender<'_> {
         Ok(())
     }
 
+    /// A merge moves a link to the survivor. The ledger's pair moves with it, so that it can still be taken back.
+    fn follow_merges(&mut self, records: &Records, objects: &[&ObjectType], jobs: &mut [Job]) -> Result<()> {
+        let hub = self.hub;
+        let survivors = |object: &ObjectType, ids: BTreeSet<u64>| -> Result<BTreeMap<u64, u64>> {
+            let live = Lookup::new(hub, object, []).live_by_id(&Vec::from_iter(ids))?;
+            Ok(live.into_iter().map(|(id, record)| (id, record.id)).collect())
+        };
+        let now = |survivors: &BTreeMap<u64, u64>, id: u64| survivors.get(&id).copied().unwrap_or(id);
+        // A record that has just been written is known to be live.
+        let in_doubt = |job: &&mut Job| {
+            changes_links(records, &job.row.entry)
+                && (job.outcome == Outcome::Unchanged || !job.row.entry.links.is_empty())
+        };
+        let mut jobs: Vec<&mut Job> = jobs.iter_mut().filter(in_doubt).collect();
+        let own = jobs.iter().flat_map(|job| job.row.entry.links.iter().map(|link| link.pair.from).chain(job.from));
+        let froms = survivors(&self.to.object, own.collect())?;
+        for job in &mut jobs {
+            job.from = job.from.map(|id| now(&froms, id));
+        }
+        for object in objects {
+            let pairs = jobs.iter_mut().flat_map(|job| &mut job.row.entry.links).map(|link| &mut link.pair);
+            let pairs: Vec<&mut PairId> = pairs.filter(|pair| pair.to_object == object.id).collect();
+            let tos = survivors(object, pairs.iter().map(|pair| pair.to).collect())?;
+            for id in pairs {
+                let old = pair_key(id);
+                (id.from, id.to) = (now(&froms, id.from), now(&tos, id.to));
+                let new = pair_key(id);
+                if new != old
+                    && let Some(mut pair) = self.ledger.book().get::<Pair>(Table::Pairs, &old)?
+                {
+                    if let Some(other) = self.ledger.book().get(Table::Pairs, &new)? {
+                        pair.absorb(other);
+                    }
+                    self.ledger.delete(Table::Pairs, old);
+                    self.ledger.put(Table::Pairs, new, &pair);
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn find_targets(&self, link: &Association, jobs: &mut [Job]) -> Result<()> {
         let mut sought = Vec::new();
         for (at, job) in jobs.iter_mut().enumerate().filter(|(_, job)| !job.row.entry.left) {
             match targets(link, &job.row.entry.cells) {
                 Ok(values) => sought.extend(values.into_iter().map(|value| (at, link.key.digest(&value), value))),
-                Err(problem) => job.problem = Some(problem),
+                // A value that cannot be read does not say that the links it had are gone.
+                Err(problem) => {
+                    let kept = job.row.entry.links.iter().filter(|old| is_of(link, old));
+                    job.links.extend(kept.map(|old| (old.clone(), Kind::from(&link.kind))));
+                    job.problem = Some(problem);
+                }
             }
         }
         let lookup = Lookup::new(self.hub, &link.to, [&link.key]);
         let found = lookup.by_value(&link.key, sought.iter().map(|(.., value)| value.as_str()))?;
-        // A value that once found a record may have been lost in a merge. The record's id still leads to it.
+        // A value that once found one record may have been lost in a merge, or be shared by now. The id still holds.
         let former = |job: &Job, digest: u64| {
-            let same = |old: &&LinkRef| {
-                old.association == link.name && old.value == digest && old.pair.to_object == link.to.id
-            };
+            let same = |old: &&LinkRef| is_of(link, old) && old.value == digest;
             job.row.entry.links.iter().find(same).map(|old| old.pair.to)
         };
-        let lost = sought.iter().filter(|(.., value)| !found.contains_key(value));
+        let lost = sought.iter().filter(|(.., value)| found.get(value).is_none_or(|records| records.len() > 1));
         let lost = BTreeSet::from_iter(lost.filter_map(|(at, digest, _)| former(&jobs[*at], *digest)));
         let survivors = lookup.live_by_id(&Vec::from_iter(lost))?;
         for (at, digest, value) in sought {
             let job = &mut jobs[at];
-            let Some(from) = job.row.entry.record else { continue };
+            let Some(from) = job.from else { continue };
             let survivor = former(job, digest).and_then(|id| survivors.get(&id)).map(std::slice::from_ref);
-            let candidates = found.get(&value).map(Vec::as_slice).or(survivor).unwrap_or_default();
+            let candidates = match found.get(&value).map(Vec::as_slice) {
+                Some(only @ [_]) => only,
+                others => survivor.or(others).unwrap_or_default(),
+            };
             let refuse = |code, reason| Some(Problem::new(code, reason).at(link.key.column(), Some(&value)));
             match choose(std::slice::from_ref(&link.key), std::slice::from_ref(&value), candidates) {
                 Ok(Some(record)) if record.id == from && link.to == self.to.object => {
@@ -180,7 +240,7 @@ impl Sender<'_> {
                     pairs.insert(id.clone(), self.ledger.book().get(Table::Pairs, pair_key(id))?.unwrap_or_default());
                 }
                 pairs.entry(id.clone()).or_default().wanted.retain(|(row, _)| row != key);
-                if !entry.left || records.on_removed == OnRemoved::Clear {
+                if changes_links(records, entry) {
                     touched.entry(id.clone()).or_default().push(at);
                 }
             }

@@ -35,6 +35,14 @@ pub struct Pair {
 }
 
 impl Pair {
+    /// Takes in a pair that a merge has made one with this. The link is the sync's own only if both were.
+    pub fn absorb(&mut self, other: Self) {
+        self.made &= other.made;
+        self.wanted.extend(other.wanted);
+        let new: Vec<Kind> = other.labels.into_iter().filter(|kind| !self.labels.contains(kind)).collect();
+        self.labels.extend(new);
+    }
+
     /// The calls that turn `current` into what the rows want, leaving what people made. What the calls add is
     /// recorded as the sync's own. What they remove stays so until it is seen to be gone, so a repeat does the same.
     pub fn reconcile(&mut self, current: &[LinkType]) -> Vec<(LinkChange, Vec<LinkType>)> {

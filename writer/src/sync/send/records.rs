@@ -34,6 +34,8 @@ struct Job {
     merged: Vec<u64>,
     /// The record still has the row's former match value.
     renamed: bool,
+    /// A lost ledger knew that the row's record had been erased.
+    erased: bool,
     /// Why a create was refused, while it is not known whether the record is this row's own.
     conflict: Option<Problem>,
     /// HubSpot may accept a move to an earlier lifecycle stage and not make it.
@@ -129,7 +131,10 @@ impl Sender<'_> {
         }
         // Two rows can turn out to share a record only now, through a contact's second address.
         self.set_rivals_aside(&mut jobs)?;
-        for Job { key, entry, outcome, end, .. } in jobs {
+        for Job { key, entry, outcome, end, erased, .. } in jobs {
+            if erased && entry.record.is_some() {
+                self.ledger.delete(Table::Erased, Claim::on_row(&key).0);
+            }
             match end.ok_or_else(unconfirmed)? {
                 Ok(()) if links::are_due(records, &entry) => {
                     self.ledger.pass_to_links(Queue::Changes, &key, entry, outcome)?
@@ -157,6 +162,10 @@ impl Sender<'_> {
                 entry.bind(Some(id));
             }
         }
+        let erased = entry.record.is_none()
+            && self.to.creates()
+            && self.ledger.book().get::<()>(Table::Erased, Claim::on_row(&key).0)?.is_some();
+        entry.recheck |= erased;
         Ok(Job {
             key,
             entry,
@@ -164,6 +173,7 @@ impl Sender<'_> {
             current: None,
             merged: Vec::new(),
             renamed: false,
+            erased,
             conflict: None,
             stage_in_doubt: false,
             outcome: Outcome::Unchanged,
@@ -235,6 +245,9 @@ impl Sender<'_> {
             && if records.mode == Mode::Update { same_keys } else { review }
         {
             return Err(gone.problem());
+        }
+        if job.erased && review {
+            return Err(Whereabouts::Erased.problem());
         }
         // A row that gives an id had a record once.
         if records.mode == Mode::Update

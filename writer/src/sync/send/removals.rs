@@ -29,7 +29,7 @@ impl Sender<'_> {
         let steps: Vec<Step> = rows.iter().map(|row| self.step(action, row, &whereabouts)).collect::<Result<_>>()?;
         let ids = steps.iter().filter_map(|step| if let Step::Remove(id) = step { Some(*id) } else { None });
         let verdicts = self.remove(action, &rows, Vec::from_iter(BTreeSet::from_iter(ids)))?;
-        for (Queued { key, entry, .. }, step) in rows.into_iter().zip(steps) {
+        for (Queued { key, mut entry, .. }, step) in rows.into_iter().zip(steps) {
             let end = match step {
                 Step::Forget => Ok(Outcome::Unchanged),
                 Step::Gone(id) => {
@@ -39,6 +39,8 @@ impl Sender<'_> {
                 }
                 Step::Review(reason) => Err(Problem::new(REVIEW, reason)),
                 Step::Remove(id) => {
+                    // The row may come back before its links are gone, to a record without the values that were sent.
+                    entry.recheck = true;
                     self.note(&key, || format!("{action:?} record {id}").to_lowercase());
                     self.judge(verdicts[&id].clone(), &entry.cells)?.map(|()| Outcome::Removed)
                 }

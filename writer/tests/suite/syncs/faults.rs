@@ -123,6 +123,12 @@ fn the_rejects_of_a_lost_ledger_are_unlisted() {
     assert_eq!(rig.once(), "2 set aside");
     rig.declare(&spoke_proto::reject::layout());
     ["syncs.s|a", "syncs.s|b"].into_iter().for_each(|row| rig.put_into("rejects", row));
+    lose_ledger(&rig);
+    rig.put(["a|A|1"]);
+    assert_eq!((rig.once(), rig.codes()), ("1 created, 1 set aside".into(), "b invalid_number".into()));
+}
+
+fn lose_ledger(rig: &Rig) {
     let (mut stage, mut wipe) = (rig.ctx.log.open_stage("sync-s").unwrap(), Commit::default());
     let mut delete = |key: &[u8], _: &[u8]| {
         wipe.delete(key);
@@ -130,6 +136,47 @@ fn the_rejects_of_a_lost_ledger_are_unlisted() {
     };
     stage.scan(&[1], &[255], &mut delete).unwrap();
     stage.commit(wipe).unwrap();
-    rig.put(["a|A|1"]);
-    assert_eq!((rig.once(), rig.codes()), ("1 created, 1 set aside".into(), "b invalid_number".into()));
+}
+
+#[test]
+fn a_record_that_a_lost_ledger_had_listed_as_erased_is_not_created_again() {
+    let mut rig = Rig::new("id|email|name", CONTACTS);
+    rig.put(["a|a@example.com|A"]);
+    rig.once();
+    rig.sim.erase("contacts", rig.sim.ids("contacts")[0]);
+    rig.put(["a|a@example.com|Ann"]);
+    assert_eq!((rig.once(), rig.codes()), ("1 set aside".into(), "a erased".into()));
+    rig.declare(&spoke_proto::reject::layout());
+    rig.put_into("rejects", "syncs.s|a|erased");
+    lose_ledger(&rig);
+    assert_eq!((rig.once(), rig.codes(), rig.sim.count("contacts")), ("1 set aside".into(), "a erased".into(), 0));
+    rig.sim.create("contacts", &[("email", "a@example.com")]);
+    rig.retry();
+    assert_eq!((rig.once(), rig.table("contacts", "firstname")), ("1 updated".into(), vec!["Ann".into()]));
+}
+
+#[test]
+fn rows_that_a_deleted_topic_lacks_leave_only_once_it_has_been_refilled() {
+    let mut rig = Rig::companies("on_removed = \"archive\"\nhold_removals_above = 100");
+    rig.put_companies(5);
+    rig.once();
+    // The same ledger beside new, empty topics, in which its position is out of range.
+    let (old, mut copy) = (rig.ctx.log.peek_state("sync-s").unwrap(), Commit::default());
+    let mut keep = |key: &[u8], value: &[u8]| {
+        copy.put(key, value.to_vec());
+        Ok(std::ops::ControlFlow::Continue(()))
+    };
+    old.scan(&[1], &[255], &mut keep).unwrap();
+    let read = old.positions().into_keys().filter(|partition| partition.topic.ends_with("rows"));
+    copy.positions = read.map(|partition| (partition, 1 << 40)).collect();
+    drop(old);
+    rig.lose_state();
+    rig.ctx.log.open_stage("sync-s").unwrap().commit(copy).unwrap();
+
+    rig.put(["k0|Company 0|0", "k1|Renamed|1"]);
+    assert_eq!((rig.once(), rig.sim.count("companies")), ("1 updated".into(), 5));
+    rig.put(["k2|Company 2|2", "k3|Company 3|3"]);
+    rig.finish_refilling();
+    assert_eq!(rig.once(), "1 removed");
+    assert_eq!(rig.table("companies", "wid"), ["k0", "k1", "k2", "k3"]);
 }

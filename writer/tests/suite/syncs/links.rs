@@ -112,3 +112,45 @@ fn a_refused_link_sets_only_its_row_aside() {
     assert_eq!((rig.once(), links(&rig, "deals").len()), ("2 created, 1 set aside".into(), 3));
     assert_eq!(Vec::from_iter(rig.rejects().into_keys()), ["d2"]);
 }
+
+#[test]
+fn a_row_that_still_waits_gives_the_processor_no_more_to_do() {
+    let mut rig = deals_and_companies(Config::instant());
+    rig.put(["d|missing"]);
+    rig.once();
+    let raw = |rig: &Rig| spoke_log::read::ends(&*rig.ctx.log, &[rig.ctx.topics.raw().name]).unwrap();
+    let before = raw(&rig);
+    assert_eq!((rig.once(), rig.codes(), raw(&rig)), ("1 set aside".into(), "d link_waiting".into(), before));
+}
+
+#[test]
+fn a_link_that_a_merge_has_moved_is_still_taken_back() {
+    for switches in [Switches::default(), Switches::all()] {
+        let mut rig = deals_and_companies(Config::instant().switches(switches));
+        ["a|A|1", "b|B|1", "c|C|1"].into_iter().for_each(|row| rig.put_into("accounts", row));
+        rig.put(["d1|a", "d2|c"]);
+        rig.once();
+        rig.sim.merge("companies", rig.id("companies", "b"), rig.id("companies", "a"));
+        let other = rig.sim.create("deals", &[("dealname", "Other"), ("wid", "other")]);
+        rig.sim.merge("deals", other, rig.id("deals", "d2"));
+        assert_eq!(links(&rig, "deals"), ["d1>b Buyer", "other>c Buyer"]);
+        rig.put(["d1|c", "d2|b"]);
+        assert_eq!((rig.once(), rig.codes()), ("2 updated".into(), String::new()));
+        assert_eq!(links(&rig, "deals"), ["d1>c Buyer", "other>b Buyer"]);
+    }
+}
+
+#[test]
+fn a_link_outlives_a_value_that_is_unreadable_or_has_come_to_match_several_records() {
+    let by_score =
+        DEALS.replace(r#"property = "wid", column = "company""#, r#"property = "score", column = "company""#);
+    let mut rig = Rig::on(deals_and_companies(Config::instant()).sim, "id|company", &by_score);
+    rig.sim.create("companies", &[("wid", "a"), ("score", "1")]);
+    rig.put(["d1|1", "d2|1"]);
+    rig.once();
+    rig.sim.create("companies", &[("wid", "twin"), ("score", "1")]);
+    rig.put(["d1|n/a", "d2|[1]"]);
+    rig.once();
+    assert_eq!(links(&rig, "deals"), ["d1>a Buyer", "d2>a Buyer"]);
+    assert_eq!(rig.codes(), "d1 invalid_number");
+}

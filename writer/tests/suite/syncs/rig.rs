@@ -151,6 +151,14 @@ impl Rig {
         std::mem::take(&mut self.codecs).values().for_each(|codec| self.declare(codec.schema()));
     }
 
+    /// Says that the topic of `rows`, which was lost, holds every row again.
+    pub fn finish_refilling(&mut self) {
+        let topics = &self.ctx.topics;
+        let refilled_topic = self.ctx.log.topic_id(&topics.prefixed("rows")).unwrap();
+        let entry = CatalogEntry { refilled_topic, ..self.codecs["rows"].entry().clone() };
+        self.unsent.push(Record::new(topics.catalog().name, "rows", Some(stored::to_json(&entry))));
+    }
+
     pub fn syncs(&self) -> Syncs {
         toml::from_str(&self.settings).unwrap()
     }
