@@ -23,7 +23,7 @@ use self::links::Links;
 use crate::cost;
 use crate::object::{Object, Reading};
 use crate::rota::{ALL, Rota};
-use crate::services::slowed;
+use crate::services::{due_after, slowed};
 use crate::state::keys::{Note, Table};
 use crate::state::records::{ALL_IDS, dequeue, unlisted};
 use crate::state::{Ledger, Store, Ticket, pairs};
@@ -179,7 +179,10 @@ impl Follower {
             Subject::Links(links) if self.object.follows_changes() => {
                 let live = self.object.summary().live;
                 let pace = self.object.services.pace(self.name(), cost::of_link(&links.chosen, live));
-                (slowed(links.chosen.sweep, pace.sweeps), cost::link_batches(live))
+                (
+                    due_after(&self.object.services.ctx, slowed(links.chosen.sweep, pace.sweeps)),
+                    cost::link_batches(live),
+                )
             }
             // Only a sweep that was asked for, which starts from 1970, is ever this old.
             _ => (now_ms / 2, 0),

@@ -65,6 +65,8 @@ struct Memory {
     audit_due: bool,
     audit_passed_over: bool,
     defined: Option<Moment>,
+    /// When a change of its properties last asked for every record to be read.
+    backfill_asked: Option<Moment>,
     search_refused: Option<Moment>,
     bin_unlistable: bool,
     url_too_long: bool,

@@ -80,7 +80,15 @@ pub async fn plan(client: &Client, settings: &ReaderSettings) -> Result<Plan> {
     client.account().await?;
     let selection = Selection::discover(client, settings).await?;
     let objects = try_join_all(selection.objects.iter().map(|object| plan_object(client, object, &selection))).await?;
-    let mut streams: Vec<_> = objects.into_iter().flatten().collect();
+    let (streams, creating_polls): (Vec<_>, Vec<_>) = objects.into_iter().unzip();
+    let mut streams: Vec<_> = streams.into_iter().flatten().collect();
+    // A poll that finds new records has each link to their object read backwards.
+    for (object, polls) in selection.objects.iter().zip(creating_polls) {
+        for name in selection.links.iter().filter(|link| link.to == object.kind).map(ChosenLink::name) {
+            let readable = streams.iter_mut().find(|stream| stream.name == name && stream.problem.is_none());
+            readable.into_iter().for_each(|stream| stream.daily_calls += polls);
+        }
+    }
     for (name, error) in &selection.unreachable {
         streams.push(PlannedStream::new(name, StreamKind::Object, true).failed(error.clone())?);
     }
@@ -105,24 +113,32 @@ struct Survey {
     size: Size,
     searchable: bool,
     changed_in_a_day: u64,
+    /// Counted only where links lead to it.
+    created_in_a_day: u64,
     /// A record to try its links with.
     sample: Option<u64>,
 }
 
-/// The object's stream, then those that depend on it.
-async fn plan_object(client: &Client, object: &ChosenObject, selection: &Selection) -> Result<Vec<PlannedStream>> {
+/// The object's stream, then those that depend on it; and how many of a day's polls find new records.
+async fn plan_object(
+    client: &Client,
+    object: &ChosenObject,
+    selection: &Selection,
+) -> Result<(Vec<PlannedStream>, u64)> {
     let stream = PlannedStream::new(object.name(), StreamKind::Object, object.named);
-    let survey = match survey(client, object).await {
+    let is_linked_to = selection.links.iter().any(|link| link.to == object.kind);
+    let survey = match survey(client, object, is_linked_to).await {
         Ok(survey) => survey,
-        Err(error) => return Ok(vec![stream.failed(error)?]),
+        Err(error) => return Ok((vec![stream.failed(error)?], 0)),
     };
-    let Survey { ref shape, size, searchable, changed_in_a_day, .. } = survey;
+    let Survey { ref shape, size, searchable, changed_in_a_day, created_in_a_day, .. } = survey;
     let links: Vec<_> = selection.links.iter().filter(|link| link.from == object.kind).collect();
     let follows_changes = object.mode != Mode::Initial;
 
     // Changes that come at random leave some polls empty.
     let polls = Demand::daily(1.0, object.poll_interval.0);
-    let changing = 1.0 - (-(changed_in_a_day as f64) / polls).exp();
+    let share_finding = |in_a_day: u64| 1.0 - (-(in_a_day as f64) / polls).exp();
+    let changing = share_finding(changed_in_a_day);
     let followers = links.len() + usize::from(object.history_stream().is_some());
     let bulk = if follows_changes { cost::of_changes(object, changed_in_a_day) } else { 0 };
     let definitions = match object.settings.sensitive {
@@ -153,7 +169,7 @@ async fn plan_object(client: &Client, object: &ChosenObject, selection: &Selecti
         load_calls: size.live.div_ceil(HISTORY_PAGE as u64),
         ..PlannedStream::new(&name, StreamKind::Listing, true)
     }));
-    Ok(streams)
+    Ok((streams, if follows_changes { (polls * share_finding(created_in_a_day)).round() as u64 } else { 0 }))
 }
 
 async fn plan_link(client: &Client, link: &ChosenLink, from: &Survey, sweeps: bool) -> Result<PlannedStream> {
@@ -170,24 +186,30 @@ async fn plan_link(client: &Client, link: &ChosenLink, from: &Survey, sweeps: bo
     })
 }
 
-async fn survey(client: &Client, object: &ChosenObject) -> Result<Survey> {
+async fn survey(client: &Client, object: &ChosenObject, is_linked_to: bool) -> Result<Survey> {
     let definitions = Definitions::fetch(client, object).await?;
     definitions.check(object)?;
     let shape = Shape::new(object, &definitions);
     shape.check_size()?;
     let (kind, now_ms) = (&object.kind, client.now_ms());
-    let changed_since = async |since_ms: Option<i64>| {
-        let filter = since_ms.map(|since_ms| Filter::new(kind.modified_property, "GTE", since_ms.max(1)));
+    let since = async |property: &str, since_ms: Option<i64>| {
+        let filter = since_ms.map(|since_ms| Filter::new(property, "GTE", since_ms.max(1)));
         let search = Search { filters: filter.as_slice(), limit: 1, ..Search::default() };
         client.search(Purpose::Verify, kind, &search, |record| record.id).await
     };
-    let (live, sample, searchable) = match changed_since(object.since_ms(now_ms)).await {
+    let (live, sample, searchable) = match since(kind.modified_property, object.since_ms(now_ms)).await {
         Ok(hits) => (hits.total, hits.items.first().copied(), true),
         Err(error) if is_refusal(&error) => (count_listed(client, object, false).await?, None, false),
         Err(error) => return Err(error),
     };
+    let yesterday = Some(now_ms - DAY_MS);
     // An empty object is the usual case among the thirty that a wildcard takes in, and needs no more calls.
-    let changed_in_a_day = if searchable && live > 0 { changed_since(Some(now_ms - DAY_MS)).await?.total } else { 0 };
+    let changed_in_a_day =
+        if searchable && live > 0 { since(kind.modified_property, yesterday).await?.total } else { 0 };
+    let created_in_a_day = match shape.created.as_deref().filter(|_| is_linked_to && changed_in_a_day > 0) {
+        Some(created) => since(created, yesterday).await?.total,
+        None => 0,
+    };
     let archived = match kind.bin_listable && live > 0 {
         true => {
             count_listed(client, object, true).await.or_else(|error| is_refusal(&error).then_some(0).ok_or(error))?
@@ -195,7 +217,7 @@ async fn survey(client: &Client, object: &ChosenObject) -> Result<Survey> {
         false => 0,
     };
     let size = Size { live, archived, wide: !spoke_hubspot::fits_in_url(&shape.names) };
-    Ok(Survey { shape, size, searchable, changed_in_a_day, sample })
+    Ok(Survey { shape, size, searchable, changed_in_a_day, created_in_a_day, sample })
 }
 
 async fn count_listed(client: &Client, object: &ChosenObject, archived: bool) -> Result<u64> {

@@ -118,8 +118,14 @@ impl Selection {
             Err(Error::settings(format!("HubSpot has no stream \"{name}\"{}", did_you_mean(name, known())))
                 .hint(format!("Correct it in `{key}`. Names are plural, and a custom object's begins with p_.")))
         };
-        settings.objects.iter().try_for_each(|name| check(name, "objects"))?;
         let is_link = |name: &str| name.split_once("_to_").is_some_and(|(a, b)| check(a, "").and(check(b, "")).is_ok());
+        for name in &settings.objects {
+            check(name, "objects").map_err(|error| match is_link(name) {
+                true => Error::settings(format!("\"{name}\" in `objects` is a link"))
+                    .hint(format!("Choose it with associations = [\"{}\"].", name.replacen("_to_", ":", 1))),
+                false => error,
+            })?;
+        }
         settings.exclude.iter().filter(|name| !is_link(name)).try_for_each(|name| check(name, "exclude"))?;
         let named_links = settings.associations.iter().flatten().map(|pair| ends_of(pair));
         let named_links = named_links.collect::<Result<Vec<_>>>()?;
@@ -260,6 +266,7 @@ mod tests {
         assert!(message(json!({ "objects": ["contact"] })).contains("did you mean \"contacts\""));
         assert!(message(json!({ "streams": { "deal": { "drop": ["amount"] } } })).contains("did you mean \"deals\""));
         assert!(message(json!({ "objects": ["deals"], "associations": ["notes:deals"] })).contains("needs notes"));
+        assert!(message(json!({ "objects": ["deals", "deals_to_companies"] })).contains("is a link"));
         assert!(message(json!({ "streams": { "deals_to_companies": { "drop": ["labels"] } } })).contains("cannot be"));
     }
 }

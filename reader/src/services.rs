@@ -126,3 +126,9 @@ pub fn slowed(interval: Interval, factor: f64) -> i64 {
 pub fn has_passed(elapsed_ms: i64, interval_ms: i64) -> bool {
     elapsed_ms >= interval_ms - (interval_ms / 30).min(CLOCK_ERROR_MS)
 }
+
+/// How long after its last turn periodic work is due. Cron starts a `run --once` a little early or late, and one that
+/// fell a moment short would leave the work to the next run, a whole interval on.
+pub fn due_after(ctx: &StageContext, interval_ms: i64) -> i64 {
+    if ctx.once { interval_ms - interval_ms / 20 } else { interval_ms }
+}

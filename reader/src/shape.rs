@@ -58,6 +58,12 @@ impl Definitions {
         Ok(Self { properties: properties.collect(), created })
     }
 
+    /// Whether it has each of the other's properties, unchanged.
+    pub fn includes(&self, other: &Self) -> bool {
+        let mut mine = self.properties.iter();
+        other.properties.iter().all(|theirs| mine.any(|property| property == theirs))
+    }
+
     /// Refuses settings that name a property which the object lacks.
     pub fn check(&self, object: &ChosenObject) -> Result<()> {
         let names: Vec<_> = self.properties.iter().map(|property| property.name.as_str()).collect();

@@ -16,6 +16,7 @@ use super::table::{Parents, Reading};
 use super::{ListingPlan, Stream};
 use crate::Mode;
 use crate::periodic::{Due, Job, Outbox, Part, Repeats, Snapshot, Tag};
+use crate::services::due_after;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Progress {
@@ -279,7 +280,7 @@ impl Job for ListingJob<'_> {
         match initial {
             true => Due::Never,
             false if self.ctx.once && (polls || self.ctx.sweep) => Due::Now,
-            false if elapsed_ms >= self.paced_interval_ms() => Due::Now,
+            false if elapsed_ms >= due_after(self.ctx, self.paced_interval_ms()) => Due::Now,
             false => Due::Later,
         }
     }

@@ -78,7 +78,8 @@ async fn measure(client: &Client, plan: &ListingPlan, stream: &Stream, estimate:
     let scaled = |count: u64| (count * others.len() as u64).div_ceil(sampled.max(1));
     let sized_calls: u64 = sizes().map(|rows| rows.div_ceil(page_size).max(1)).sum();
     estimate.load_calls = parent_calls + sized_calls + scaled(sample.calls);
-    estimate.rows = (!sample.cut_short).then(|| sizes().sum::<u64>() + scaled(sample.rows));
+    let all_counted = !sample.cut_short && sampled == others.len() as u64;
+    estimate.rows = all_counted.then(|| sizes().sum::<u64>() + sample.rows);
     let (mut round, mut once_a_day) = (estimate.load_calls, 0);
     if !estimate.read_whole {
         let pages_in = |ms: i64| (scaled(sample.recent) as f64 * ms as f64 / DEEP_MS as f64) as u64 / page_size;

@@ -12,7 +12,7 @@ use spoke_proto::Result;
 
 use super::{OVERLAP_MS, Object, bisect};
 use crate::cost::{BIN_PAGES_PER_LOOKBACK, pages};
-use crate::services::{has_passed, slowed};
+use crate::services::{due_after, has_passed, slowed};
 use crate::state::keys::{Note, Table};
 use crate::state::records::{ALL_IDS, Doubt, Records, Shelf};
 
@@ -61,7 +61,7 @@ impl Object {
         let first_ms = if summary.past_ms > 0 { summary.past_ms.min(now_ms) } else { now_ms };
         let mut checks = stored.unwrap_or(Checks { reread_ms: first_ms, bin_ms: first_ms });
         let lookback = self.chosen.lookback;
-        let period_ms = slowed(lookback, self.pace().1.sqrt());
+        let period_ms = due_after(&self.services.ctx, slowed(lookback, self.pace().1.sqrt()));
         let rereading = has_passed(now_ms - checks.reread_ms, period_ms);
         if rereading {
             self.redefine(period_ms / 2).await?;

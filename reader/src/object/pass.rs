@@ -9,7 +9,7 @@ use spoke_proto::Result;
 use super::walk::{Allowance, Walk, Walker};
 use super::{Object, Reading};
 use crate::rota::{ALL, Rota};
-use crate::services::slowed;
+use crate::services::{due_after, slowed};
 use crate::state::keys::Note;
 use crate::state::records::{Records, Shelf};
 
@@ -81,6 +81,8 @@ impl Object {
 
     /// Asks for every row to be read and sent again.
     pub async fn resync(&self) -> Result<()> {
+        // Every record is read anyway, so no new property need wait.
+        self.memory.lock().backfill_asked = None;
         self.records(|records| request(records, Errand::Load)).await?;
         self.bells.pass.notify_one();
         Ok(())
@@ -114,7 +116,7 @@ impl Object {
 
     /// Returns whether the next round is due at once.
     async fn roll(&self, pass: Pass, now_ms: i64) -> Result<bool> {
-        let interval_ms = slowed(self.chosen.full_sweep, self.pace().0.sweeps);
+        let interval_ms = due_after(&self.services.ctx, slowed(self.chosen.full_sweep, self.pace().0.sweeps));
         let due = pass.rota.due(now_ms, interval_ms, self.size().pages());
         if due == 0 {
             return Ok(false);

@@ -63,7 +63,9 @@ impl Object {
         if stored.as_ref().is_none_or(|stored| stored.settings != settings) {
             definitions.check(&self.chosen)?;
         }
-        let unchanged = stored.as_ref().is_some_and(|old| old.definitions == definitions && old.settings == settings);
+        let unchanged = stored.as_ref().filter(|old| old.settings == settings).is_some_and(|old| {
+            old.definitions == definitions || self.must_additions_wait() && definitions.includes(&old.definitions)
+        });
         let shape = match self.is_prepared() && unchanged {
             true => self.shape(),
             false => Arc::new(Shape::new(&self.chosen, &definitions)),
@@ -92,12 +94,23 @@ impl Object {
             .await?;
             if errand.is_some() {
                 tracing::info!(stream = self.name(), "the properties have changed: filling in existing records");
+                self.memory.lock().backfill_asked = Some(asked);
                 self.bells.pass.notify_one();
                 self.rouse_followers();
             }
         }
         self.memory.lock().defined = Some(asked);
         Ok(shape)
+    }
+
+    /// Each new property costs a read of every record, so a day on which people add many could take the calls of polls
+    /// and syncs. While the budget is short, a large object takes them in together, once in each `full_sweep`.
+    fn must_additions_wait(&self) -> bool {
+        let asked = self.memory.lock().backfill_asked;
+        self.is_prepared()
+            && asked.is_some_and(|then| self.services.ms_since(then) < self.chosen.full_sweep.ms())
+            && self.size().pass_calls() > self.services.client.budget().allowed / 100
+            && self.pace().0.sweeps > 1.0
     }
 
     fn settings_hash(&self) -> u64 {

@@ -127,6 +127,15 @@ fn a_whole_listing_is_read_when_due_and_sends_changes_and_removals() {
 }
 
 #[test]
+fn a_run_from_cron_that_is_a_minute_early_still_reads_a_listing() {
+    let bench = Bench::new(&["owners"]);
+    bench.run().unwrap();
+    bench.sim.remove_item(Listing::Owners, &bench.sim.item_ids(Listing::Owners)[0]);
+    bench.run_after(HOUR - HOUR / 60);
+    assert_eq!(bench.sent("owners").removes.len(), 1);
+}
+
+#[test]
 fn a_row_that_moves_between_pages_or_a_read_that_breaks_off_removes_nothing() {
     let bench = Bench::new(&["owners"]);
     bench.run().unwrap();

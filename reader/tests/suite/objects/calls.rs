@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use spoke_hubspot::ObjectType;
 use spoke_proto::time::parse_time;
-use spoke_simulator::{ChangeKind, Churn, Config, Endpoint, IdLayout, IndexLag};
+use spoke_simulator::{ChangeKind, Churn, Config, Endpoint, IdLayout, IndexLag, Kind, Property};
 
 use super::replica::What;
 use super::rig::{DAY, HOUR, MINUTE, Rig, account, event, scaled, spent};
@@ -81,6 +81,42 @@ async fn steady_creates_set_off_no_bisection() {
         rig.after(Duration::ZERO).await;
         assert!(rig.sim.reset_calls().endpoint(Endpoint::Search) <= 2);
     }
+}
+
+#[tokio::test]
+async fn a_day_of_new_contacts_with_the_usual_links_costs_as_predicted() {
+    let objects = ["contacts", "deals", "notes", "calls"];
+    let config = account(&objects.map(|object| (object, 5)));
+    let mut rig = Rig::loaded(config, json!({ "objects": objects, "poll_interval": "20m" })).await;
+    for _ in 0..72 {
+        for _ in 0..3 {
+            rig.sim.create("contacts", &[("firstname", "New")]);
+        }
+        rig.after(20 * MINUTE).await;
+    }
+    let calls = spent(&rig.sim.calls());
+    assert_near(spoke_reader::plan(&rig.client(), &rig.settings).await.unwrap().daily_calls(), calls);
+}
+
+#[tokio::test]
+async fn while_the_budget_is_short_new_properties_share_one_backfill_a_day() {
+    let start = parse_time("2027-03-03T01:00:00-05:00");
+    let mut rig = Rig::new(Config { start, ..account(&[("notes", 2000)]) }, json!({ "objects": ["notes"] }));
+    rig.hubspot.daily_calls = Some(150);
+    rig.poll().await;
+    let id = rig.id("notes", 0);
+    // Twelve backfills would take 250 calls.
+    for hour in 0..12 {
+        rig.sim.add_property("notes", Property::new(&format!("new_{hour}"), Kind::Number).filled_with(&["1"]));
+        rig.sim.edit("notes", id, &[("hs_note_body", &hour.to_string())]);
+        rig.after(HOUR + HOUR / 2).await;
+        assert_eq!(rig.replica.value("notes", id, "hs_note_body"), Some(hour.to_string()));
+    }
+    let filled = |rig: &Rig, column| rig.replica.rows("notes").any(|row| row.get(column).is_some());
+    assert!(filled(&rig, "new_0") && !filled(&rig, "new_11"));
+    rig.after(DAY).await;
+    assert!(filled(&rig, "new_11"));
+    rig.assert_equal("notes");
 }
 
 /// A day of 20 objects, one association, a million records and 50,000 edits. The small one has a fifth of the objects

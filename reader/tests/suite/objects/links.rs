@@ -4,7 +4,7 @@ use serde_json::json;
 use spoke_reader::Source;
 use spoke_simulator::{Config, Endpoint, Fault, MergeMode, Switches, When};
 
-use super::rig::{HOUR, MINUTE, Rig, account};
+use super::rig::{DAY, HOUR, MINUTE, Rig, account};
 
 const STREAM: &str = "deals_to_companies";
 
@@ -113,4 +113,25 @@ async fn links_load_beside_a_long_load_and_resume_with_it() {
     rig.poll().await;
     rig.assert_links_equal("deals", "companies");
     assert!(rig.replica.loaded.contains(STREAM) && rig.sim.calls().endpoint(Endpoint::AssociationRead) <= 6);
+}
+
+#[tokio::test]
+async fn a_run_from_cron_that_is_a_minute_early_still_makes_the_sweeps_and_checks() {
+    let mut rig = deals_and_companies(account(&[("deals", 40), ("companies", 10)])).await;
+    let (link, binned) = (rig.sim.links("deals", "companies").next().unwrap(), rig.id("deals", 39));
+    rig.sim.archive("deals", binned);
+    rig.after(DAY).await;
+    rig.stop().await;
+    rig.ctx.once = true;
+
+    rig.sim.unlink("deals", link.from, "companies", link.to);
+    rig.sim.erase("deals", binned);
+    rig.after(HOUR - MINUTE).await;
+    rig.assert_links_equal("deals", "companies");
+    assert!(rig.replica.row("deals", binned).is_none());
+
+    rig.stop().await;
+    rig.sim.recalculate("deals", link.from, "hs_deal_score", "2");
+    rig.after(DAY - HOUR).await;
+    assert_eq!(rig.replica.value("deals", link.from, "hs_deal_score").unwrap(), "2");
 }
