@@ -94,6 +94,11 @@ impl Settings {
         if self.has_default_target() { vec![DEFAULT_TARGET.0] } else { self.names("targets") }
     }
 
+    /// Its URL, if it is in use.
+    pub fn default_target(&self) -> Option<&'static str> {
+        self.has_default_target().then_some(DEFAULT_TARGET.1)
+    }
+
     /// Switching the last target or sync off must not set a new target going.
     fn has_default_target(&self) -> bool {
         !["targets", "kafka", "syncs"].into_iter().any(|section| self.has(section))

@@ -88,6 +88,7 @@ fn check_shows_every_failure_and_changes_nothing() {
         .says("error: reader.tickets")
         .says("\"amount\"")
         .says("\"dealz\"; did you mean \"deals\"?");
+    pipeline.run(&["run", "--once"]).exits(2).says("\"dealz\"; did you mean \"deals\"?");
 }
 
 #[test]

@@ -165,7 +165,7 @@ fn check_syncs(app: &App, client: &Client, syncs: &sync::Syncs, survey: &Survey,
         let checked = app.wait(sync::check(client, name, settings, survey.layouts.get(&settings.from), None));
         let Some(checked) = report.judge(&subject, checked, |found| {
             format!(
-                "{} into {}; {} calls per 100,000 new rows",
+                "from {}, it {}; {} calls per 100,000 new rows",
                 settings.from,
                 found.destination,
                 count(found.calls_per_100k)

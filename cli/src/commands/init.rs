@@ -9,7 +9,7 @@ use spoke_warehouse::{ConnectionSettings, System};
 
 use super::check::cost;
 use crate::app::App;
-use crate::output::{Exit, answer, count, is_interactive, print, table};
+use crate::output::{Exit, answer, count, is_interactive, note, print, table};
 use crate::settings::Settings;
 
 const TOKEN_VARIABLE: &str = "HUBSPOT_TOKEN";
@@ -85,6 +85,7 @@ pub fn run(app: &App, mut args: Args) -> Result<Exit> {
     print(format!("The token works, for account {account}."))?;
     let plan = |args: &Args| app.wait(spoke_reader::plan(&client, &draft(args)?.reader()?.unwrap_or_default()));
     if args.objects.is_empty() {
+        note("Counting what it may read…");
         args.objects = choose_streams(&plan(&args)?.streams, ask)?;
     }
     if ask && args.target.is_none() {
@@ -93,6 +94,7 @@ pub fn run(app: &App, mut args: Args) -> Result<Exit> {
     if args.kafka.is_none() {
         args.target.get_or_insert_with(|| TARGETS[0].1.to_owned());
     }
+    note("Working out the cost…");
     let plan = plan(&args)?;
     if let Some(problem) = plan.streams.iter().filter(|stream| stream.named).find_map(|stream| stream.problem.clone()) {
         return Err(problem);

@@ -19,7 +19,7 @@ use crate::pipeline::heartbeat::Heart;
 use crate::pipeline::spending::Spending;
 use crate::pipeline::stages::{Role, Supervisor, Worker};
 use crate::pipeline::{Pipeline, loops};
-use crate::settings::Settings;
+use crate::settings::{Settings, names};
 use crate::telemetry::listener::{self, Health};
 use crate::telemetry::progress::{self, Progress};
 
@@ -152,6 +152,11 @@ pub fn serve(app: &App, settings: &Settings, roles: &[Role], args: &Args, health
     let real = if args.dry_run { Pipeline::look(app, settings)? } else { Pipeline::create(app, settings)? };
     let pipeline = if args.dry_run { real.copy()? } else { real.clone() };
     let _locks = pipeline.lock(roles)?;
+    if roles.contains(&Role::Writer) {
+        for (name, target) in settings.targets()? {
+            names::check_target(settings, &name, &target.streams, || pipeline.streams())?;
+        }
+    }
     if let Some((syncs, queries)) = may_loop
         && !loops::refuse(&syncs, &queries, &pipeline.streams()?)?
     {
@@ -180,6 +185,9 @@ pub fn serve(app: &App, settings: &Settings, roles: &[Role], args: &Args, health
     let stages = roles.iter().map(|role| role.name()).collect::<Vec<_>>().join(",");
     let log = if real.kafka().is_some() { "kafka" } else { "embedded" };
     tracing::info!(pipeline = settings.name, stages, log, "started");
+    if let Some(url) = settings.default_target().filter(|_| roles.contains(&Role::Writer) && !args.dry_run) {
+        tracing::info!("the settings name no target, so the tables go to {url}");
+    }
     if workers.is_empty() {
         tracing::info!("the settings give this stage nothing to do");
     }

@@ -1,8 +1,8 @@
 //! The names that people choose. They become topics, consumer groups, folders and tables.
 
 use spoke_hubspot::ObjectType;
-use spoke_proto::names::did_you_mean;
-use spoke_proto::{Result, reject};
+use spoke_proto::names::{did_you_mean, is_wildcard};
+use spoke_proto::{Result, Schema, reject};
 
 use super::Settings;
 use super::document::Key;
@@ -27,6 +27,18 @@ pub fn is_replies(settings: &Settings, name: &str) -> bool {
     name.strip_suffix("_replies").is_some_and(|target| settings.names("targets").contains(&target))
 }
 
+/// Whether these settings could ever make a stream of this name.
+fn is_stream(settings: &Settings, name: &str) -> bool {
+    own_streams(settings).contains(&name)
+        || is_from_hubspot(name)
+        || is_replies(settings, name)
+        || name == reject::STREAM
+}
+
+fn own_streams(settings: &Settings) -> Vec<&str> {
+    STREAM_SECTIONS.map(|section| settings.names(section)).concat()
+}
+
 /// The valid name most like this one.
 fn tidied(name: &str) -> String {
     let words = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
@@ -41,13 +53,14 @@ fn is_valid(name: &str) -> bool {
 }
 
 fn clash(settings: &Settings, section: &str, name: &str) -> Option<&'static str> {
+    let extends_stream = |suffix| name.strip_suffix(suffix).is_some_and(|stem| is_stream(settings, stem));
     let reasons = [
         (name.starts_with("p_"), "names that begin with p_ are those of custom objects"),
         (name.starts_with("sqlite_"), "SQLite keeps names that begin with sqlite_ for itself"),
         (is_from_hubspot(name), "a stream from HubSpot has that name"),
         (["raw", "state", reject::STREAM].contains(&name), "one of Spoke's own topics has that name"),
-        (name.ends_with("_all"), "NAME_all means a stream with its archived rows"),
-        (name.ends_with("_changes"), "NAME_changes means a stream's events"),
+        (extends_stream("_all"), "NAME_all means a stream with its archived rows"),
+        (extends_stream("_changes"), "NAME_changes means a stream's events"),
         (is_replies(settings, name), "that target's replies have that name"),
         (section == "models" && settings.names("queries").contains(&name), "a query has the same name"),
     ];
@@ -85,11 +98,29 @@ pub fn check(settings: &Settings) -> Result<()> {
 
 /// A sync from a stream that can never exist would wait for ever.
 pub fn check_source(settings: &Settings, sync: &str, from: &str) -> Result<()> {
-    let own = STREAM_SECTIONS.map(|section| settings.names(section)).concat();
-    if own.contains(&from) || is_from_hubspot(from) || is_replies(settings, from) || from == reject::STREAM {
+    if is_stream(settings, from) {
         return Ok(());
     }
-    let message = format!("there is no model or query {from:?}{}", did_you_mean(from, own));
+    let message = format!("there is no model or query {from:?}{}", did_you_mean(from, own_streams(settings)));
     let error = settings.document.error(&Key::of(&["syncs", sync, "from"]), message);
     Err(error.hint("`from` takes the NAME of a [models.NAME] or [queries.NAME] section."))
+}
+
+/// So would a target. The log may still hold a stream that was taken out of the settings, so `published` is asked too.
+pub fn check_target(
+    settings: &Settings,
+    target: &str,
+    streams: &[String],
+    published: impl Fn() -> Result<Vec<Schema>>,
+) -> Result<()> {
+    for name in streams.iter().filter(|name| !is_wildcard(name)).map(|name| name.to_lowercase()) {
+        if !is_stream(settings, &name) && !published()?.iter().any(|schema| schema.stream == name) {
+            let objects: Vec<_> = ObjectType::standard().map(|object| object.name).collect();
+            let known = objects.iter().map(String::as_str).chain(own_streams(settings));
+            let message = format!("nothing makes a stream {name:?}{}", did_you_mean(&name, known));
+            let error = settings.document.error(&Key::of(&["targets", target, "streams"]), message);
+            return Err(error.hint("Correct `streams`. `spoke check` lists the streams that are read."));
+        }
+    }
+    Ok(())
 }

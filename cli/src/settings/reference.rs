@@ -27,8 +27,8 @@ token = "${HUBSPOT_TOKEN}"
 - Taking something out of the file, or setting `enabled = false` on it, stops it and deletes nothing.
 - A length of time has a unit: `"500ms"`, `"15m"`, `"24h"`, `"30d"`.
 - `NAME` is up to 48 lower-case letters, digits and underscores, and begins with a letter. Queries and models become
-  topics and tables, so their names may not be those of other streams, begin with `p_` or `sqlite_`, or end with `_all`
-  or `_changes`.
+  topics and tables, so their names may not be those of other streams, begin with `p_` or `sqlite_`, or be another stream's
+  with `_all` or `_changes` added.
 
 For completion in an editor, run `spoke schema > spoke.schema.json` and begin the file with
 `#:schema ./spoke.schema.json`.

@@ -152,12 +152,32 @@ fn names_must_suit_topics_and_tables_and_not_clash() {
     assert!(refusal("[queries.\"Won Deals!\"]").contains("Call it [queries.won_deals]."));
     assert!(refusal("name = \"../up\"").contains("prefix of topics"));
     assert!(refusal("[queries.a]\n[models.a]").contains("a query has the same name"));
-    for taken in
-        ["deals", "owners", "deals_to_companies", "p_cars", "raw", "rejects", "x_all", "x_changes", "api_replies"]
-    {
+    for taken in [
+        "deals",
+        "owners",
+        "deals_to_companies",
+        "p_cars",
+        "raw",
+        "rejects",
+        "deals_all",
+        "deals_changes",
+        "api_replies",
+    ] {
         assert!(refusal(&format!("[targets.api]\n[queries.{taken}]")).contains("needs another name"), "{taken}");
     }
-    assert!(parse("[queries.lead_to_deal]\n[syncs.deals]").is_ok());
+    assert!(refusal("[queries.stage]\n[queries.stage_changes]").contains("a stream's events"));
+    assert!(parse("[queries.lead_to_deal]\n[queries.stage_changes]\n[syncs.deals]").is_ok());
+}
+
+#[test]
+fn a_target_may_name_only_streams_that_can_exist_or_that_the_log_holds() {
+    let settings = parse("[queries.won]\n[targets.a]\nstreams = []").unwrap();
+    let published = || Ok(vec![spoke_proto::Schema::object("retired", [])]);
+    let check = |stream: &str| super::names::check_target(&settings, "a", &[stream.to_owned()], published);
+    for stream in ["Deals", "won", "p_*", "retired"] {
+        assert_eq!(check(stream), Ok(()));
+    }
+    assert!(check("deal").unwrap_err().message.contains("did you mean \"deals\""));
 }
 
 #[test]

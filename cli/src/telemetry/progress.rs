@@ -68,7 +68,9 @@ impl Progress {
         if log {
             self.logged = Instant::now();
         }
-        self.summary.set_message(summary(status));
+        let is_live = !status.sources.is_empty() && status.sources.values().all(|source| source.phase == Phase::Live);
+        let doing = if is_live { "Loaded, and watching for changes: " } else { "" };
+        self.summary.set_message(format!("{doing}{}", summary(status)));
     }
 }
 
