@@ -93,6 +93,7 @@ fn a_single_run_ends_while_a_row_waits_for_its_record() {
     let sim = Simulator::start(Config::instant());
     let (pipeline, warehouse) = set_up(&sim, Backend::Embedded);
     warehouse.execute_batch("update opportunities set account_id = 'absent' where opportunity_id = 'opp-1'").unwrap();
+    pipeline.run(&["run", "--once", "--dry-run"]).says("would create 120").says("1 set aside");
     for _ in 0..2 {
         pipeline.run(&["run", "--once"]).exits(3).says("1 row now set aside");
     }

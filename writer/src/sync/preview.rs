@@ -7,7 +7,7 @@ use spoke_log::Log;
 use spoke_proto::status::SyncRun;
 use spoke_proto::{Result, stored};
 
-use super::ledger::stage_name;
+use super::ledger::{Outcome, stage_name};
 use super::mapping::Properties;
 
 pub(super) const KEY: &[u8] = b"~preview";
@@ -35,7 +35,14 @@ impl Preview {
         }
     }
 
-    pub(super) fn add(&mut self, run: &SyncRun) {
+    /// A row whose link is set aside has had its record written all the same.
+    pub(super) fn add_partly_written(&mut self, outcome: Outcome) {
+        self.totals.created += u64::from(outcome == Outcome::Created);
+        self.totals.updated += u64::from(outcome == Outcome::Updated);
+    }
+
+    /// `listed` is all that is set aside by now, since a row may be tried in several runs.
+    pub(super) fn add(&mut self, run: &SyncRun, listed: u64) {
         let totals = &mut self.totals;
         totals.received = totals.received - totals.held + run.received;
         totals.held = run.held;
@@ -43,7 +50,7 @@ impl Preview {
         totals.updated += run.updated;
         totals.removed += run.removed;
         totals.unchanged += run.unchanged;
-        totals.set_aside += run.set_aside;
+        totals.set_aside = listed;
         totals.calls += run.calls;
     }
 }

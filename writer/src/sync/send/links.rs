@@ -125,6 +125,9 @@ impl Sender<'_> {
             if !refused {
                 entry.links = links.into_iter().map(|(link, _)| link).collect();
             }
+            if let Some(preview) = self.preview.as_mut().filter(|_| problem.is_some()) {
+                preview.add_partly_written(outcome);
+            }
             entry.linked = problem.is_none().then(|| digest(records, &entry));
             self.ledger.finish(Queue::Links, &key, entry, problem.map_or(Ok(outcome), Err))?;
         }

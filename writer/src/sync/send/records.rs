@@ -50,6 +50,8 @@ impl Job {
     }
 
     fn fail(&mut self, problem: Problem) {
+        // The record may still have the old value, so the row must be matched again next time.
+        self.entry.found_by.take_if(|_| self.renamed);
         self.end = Some(Err(problem));
     }
 
@@ -205,11 +207,15 @@ impl Sender<'_> {
         let sought: Vec<&[String]> =
             jobs.iter().filter(|job| still_there(job).is_none()).map(|job| &*job.wanted.keys).collect();
         let mut matches = lookup.by_keys(&mapping.keys, &sought)?.into_iter();
-        for job in &mut jobs {
-            let matched = match still_there(job) {
-                Some(record) => Ok(Some(record.clone())),
-                None => matches.next().expect("one answer for each row sought"),
-            };
+        let answer = |job: &&mut Job| match still_there(job) {
+            Some(record) => Ok(Some(record.clone())),
+            None => matches.next().expect("one answer for each row sought"),
+        };
+        let mut answers: Vec<_> = jobs.iter().map(answer).enumerate().collect();
+        // Rows that found a record claim it first, so that one that found none knows whether its former is free.
+        answers.sort_by_key(|(_, matched)| matches!(matched, Ok(None)));
+        for (at, matched) in answers {
+            let job = &mut *jobs[at];
             let former = job.entry.record.map(|id| &whereabouts[&id]);
             match matched
                 .and_then(|found| found.map_or_else(|| self.unmatched(records, job, former), |it| Ok(Some(it))))
@@ -337,11 +343,7 @@ impl Sender<'_> {
                 job.entry.recheck = true;
             }
             verdict => match self.judge(verdict, cells)? {
-                Err(problem) => {
-                    // The record still has the old value, so the row must be matched again next time.
-                    job.entry.found_by.take_if(|_| job.renamed);
-                    job.fail(problem);
-                }
+                Err(problem) => job.fail(problem),
                 Ok(record) => {
                     job.outcome = job.outcome.max(outcome(record.new));
                     self.note(&job.key, || describe(if record.new { "create" } else { "update" }, &input.properties));

@@ -242,7 +242,7 @@ impl Worker<'_> {
         }
         (run.finished_ms, run.calls) = (time::now_ms(), self.hub.api.take_calls());
         if let Some(preview) = &mut self.preview {
-            preview.add(&run);
+            preview.add(&run, progress.rejected);
             self.ledger.pending.put(preview::KEY, stored::to_json(preview));
         }
         if run.received > 0 || run.calls > 0 {

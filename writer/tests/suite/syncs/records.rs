@@ -198,3 +198,16 @@ fn a_mapped_column_that_disappears_stops_the_sync_and_clears_nothing() {
     rig.put(["a|A|1"]);
     assert_eq!((rig.once(), rig.sim.calls().writes()), ("1 unchanged".into(), 0));
 }
+
+#[test]
+fn a_row_whose_value_moves_on_leaves_its_record_to_the_row_that_now_has_the_old_value() {
+    let mut rig = Rig::new("id|email|name", CONTACTS);
+    rig.put(["a|one@example.com|A", "b|two@example.com|B"]);
+    rig.once();
+    rig.put(["a|new@example.com|A", "b|one@example.com|B"]);
+    assert_eq!((rig.once(), rig.codes()), ("1 created, 1 updated".into(), String::new()));
+    assert_eq!(
+        rig.table("contacts", "email|firstname"),
+        ["new@example.com|A", "one@example.com|B", "two@example.com|B"]
+    );
+}
