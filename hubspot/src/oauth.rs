@@ -120,6 +120,8 @@ struct Renewal {
     app: App,
     clock: Arc<Clock>,
     refresh_token: Secret,
+    /// It was rotated, and the file could not be written: this process has the only copy.
+    unkept: bool,
     access: Option<Access>,
 }
 
@@ -134,11 +136,12 @@ impl Session {
         let refresh_token = app.kept()?.or_else(|| app.configured.clone()).ok_or_else(|| {
             Error::settings("there is no OAuth refresh token").hint("Run `spoke login`, or set hubspot.refresh_token.")
         })?;
-        Ok(Self(Arc::new(Mutex::new(Renewal { app, clock, refresh_token, access: None }))))
+        Ok(Self(Arc::new(Mutex::new(Renewal { app, clock, refresh_token, unkept: false, access: None }))))
     }
 
     pub async fn token(&self) -> Result<Arc<Token>> {
         let mut renewal = self.0.clone().lock_owned().await;
+        renewal.unkept = renewal.unkept && renewal.app.keep(&renewal.refresh_token).is_err();
         if let Some(access) = renewal.access.as_ref().filter(|access| renewal.clock.now_ms() < access.renew_ms) {
             return Ok(access.token.clone());
         }
@@ -165,9 +168,8 @@ impl Renewal {
             }
         };
         if let Some(rotated) = grant.refresh_token.filter(|new| new.expose() != self.refresh_token.expose()) {
-            if let Err(error) = self.app.keep(&rotated) {
-                tracing::error!("{error}; after a restart, `spoke login` may be needed again");
-            }
+            let kept = self.app.keep(&rotated);
+            self.unkept = kept.inspect_err(|error| tracing::error!("{error}; each call tries again")).is_err();
             self.refresh_token = rotated;
         }
         let token = Token::new(grant.access_token.expose(), "the access token from HubSpot")?;

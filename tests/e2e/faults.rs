@@ -68,9 +68,10 @@ fields = {{ name = "name", list_price = "price" }}
 
 fn survives(on_kafka: bool, default_seed: u64) {
     let seed = std::env::var("SPOKE_TEST_SEED").map_or(default_seed, |seed| seed.parse().unwrap());
+    // No client survives a kill between the rotation of its refresh token and storing the new one.
+    let switches = Switches { refresh_token_rotates: false, ..Switches::from_seed(seed) };
     let config = Config::instant().seed(seed).records("contacts", 400).records("companies", 80).records("deals", 150);
-    let sim =
-        Simulator::start(config.switches(Switches::from_seed(seed)).index_lag(IndexLag::up_to(Duration::from_secs(1))));
+    let sim = Simulator::start(config.switches(switches).index_lag(IndexLag::up_to(Duration::from_secs(1))));
     sim.add_property("products", Property::new("warehouse_id", Kind::String).unique());
     sim.add_property("products", Property::new("list_price", Kind::Number));
 

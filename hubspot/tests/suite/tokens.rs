@@ -116,6 +116,20 @@ async fn a_rotated_refresh_token_serves_the_next_process_and_another_beside_it()
 }
 
 #[tokio::test]
+async fn a_rotated_refresh_token_that_could_not_be_kept_is_kept_later() {
+    let switches = Switches { refresh_token_rotates: true, ..Switches::default() };
+    let (sim, folder) = (Simulator::start(Config::instant().switches(switches)), tempfile::tempdir().unwrap());
+    let settings = oauth(&sim, Some(&sim.refresh_token()));
+    let start = || Client::new(&settings, in_folder(folder.path())).unwrap();
+    let (first, obstacle) = (start(), folder.path().join("state"));
+    std::fs::write(&obstacle, "").unwrap();
+    first_page(&first, Purpose::Poll).await.unwrap();
+    std::fs::remove_file(obstacle).unwrap();
+    first_page(&first, Purpose::Poll).await.unwrap();
+    first_page(&start(), Purpose::Poll).await.unwrap();
+}
+
+#[tokio::test]
 async fn login_takes_only_its_own_answer_and_leaves_a_working_token() {
     let (sim, folder) = (account(1), tempfile::tempdir().unwrap());
     let (settings, options) = (oauth(&sim, None), in_folder(folder.path()));

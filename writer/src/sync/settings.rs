@@ -356,6 +356,14 @@ impl SyncSettings {
                 let keyless = *mode != Mode::Update && distinct.iter().all(|property| *property == RECORD_ID);
                 let hint = "Use mode = \"update\", or also match on a property with unique values.";
                 refuse(keyless, "a record that is yet to be created cannot be matched on its id", hint)?;
+                let removes = matches!(self.on_removed, Some(OnRemoved::Clear | OnRemoved::Archive | OnRemoved::Erase));
+                let message =
+                    "this `on_removed` changes records, also those that mode = \"create\" found and did not make";
+                refuse(
+                    *mode == Mode::Create && removes,
+                    message,
+                    "Use on_removed = \"review\", or mode = \"upsert\".",
+                )?;
                 let restore = *mode == Mode::Create && self.restore;
                 refuse(restore, "`restore` changes records, and mode = \"create\" never does", "Remove one of them.")
             }

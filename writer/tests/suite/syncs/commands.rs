@@ -28,6 +28,7 @@ fn check_names_what_is_wrong() {
         ("mode = \"upsert\"", "", "`mode` is missing"),
         ("mode = \"upsert\"", "mode = \"upsert\"\nlist = \"x\"", "exactly one thing"),
         ("mode = \"upsert\"", "mode = \"upsert\"\non_removed = \"erase\"", "erases only contacts"),
+        ("mode = \"upsert\"", "mode = \"create\"\non_removed = \"archive\"", "did not make"),
         ("mode = \"upsert\"", "mode = \"upsert\"\nbackfill = \"all\"", "only for a sync of events"),
         ("object = \"companies\"\nmode = \"upsert\"", "event = \"used\"", "`backfill` is missing"),
         ("\"wid\"", "\"_id\"", "cannot be matched on its id"),
