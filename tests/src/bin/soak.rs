@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use spoke_simulator::{ChangeKind, Churn, Config, Simulator};
+use spoke_simulator::{ChangeKind, Churn, Churning, Config, Simulator};
 use spoke_tests::truth::table_equals_account;
 use spoke_tests::{Backend, Pipeline, clock_env, wait_for};
 
@@ -43,17 +43,22 @@ fn measure(pipeline: &Pipeline, process: u32) -> [f64; 3] {
 
 fn main() {
     let length = Duration::from_mins(Args::parse().minutes);
-    let sim = Simulator::start(
-        Config::instant().records("contacts", 5_000).records("companies", 1_000).records("deals", 2_000),
-    );
+    let sim =
+        Simulator::start(Config::instant().records("contacts", 1_200).records("companies", 300).records("deals", 500));
     let mut pipeline = Pipeline::new(&sim, Backend::Embedded, &[SETTINGS, Pipeline::TARGET].concat());
     pipeline.env.extend(clock_env(0, SIMULATED.div_duration_f64(length) as u32));
     let running = pipeline.start(&["run"]);
-    // Merges are left out: each leaves a row for good, so the account itself would grow.
-    let kinds = ChangeKind::all()
-        .into_iter()
-        .filter(|kind| !matches!(kind, ChangeKind::MergeKeepingId | ChangeKind::MergeToNewId));
-    let churning = Churn::new(&sim, 1).kinds(&kinds.collect::<Vec<_>>()).late_by(Duration::from_secs(30)).spawn(10.0);
+    // The account itself must not grow: merges each leave a row for good, and creates are matched by erasures.
+    let steady = {
+        use ChangeKind::*;
+        [Edit, EditBehindLoad, LateEdit, Clear, Recalculate, Link, Unlink]
+    };
+    let churn = |seed, kinds: &[ChangeKind], per_second| {
+        Churn::new(&sim, seed).kinds(kinds).late_by(Duration::from_secs(30)).spawn(per_second)
+    };
+    let mut churning = vec![churn(1, &steady, 8.0)];
+    let paired = [ChangeKind::Create, ChangeKind::Erase, ChangeKind::Archive, ChangeKind::Restore];
+    churning.extend((2..).zip(paired).map(|(seed, kind)| churn(seed, &[kind], 0.5)));
     println!("minute  memory MB  files  log MB");
     let began = Instant::now();
     let samples = Vec::from_iter((1..=SAMPLES).map(|sample| {
@@ -62,7 +67,7 @@ fn main() {
         println!("{:6.1} {memory:10.1} {files:6} {log:7.1}", began.elapsed().as_secs_f64() / 60.0);
         figures
     }));
-    println!("{} changes", churning.stop());
+    println!("{} changes", churning.into_iter().map(Churning::stop).sum::<u64>());
     running.stop().exits(0);
     wait_for("the tables", || {
         pipeline.run(&["run", "--once", "--sweep"]).exits(0);
