@@ -6,8 +6,6 @@ use crate::{Commit, Partition, Record};
 
 /// The most that a message's key and value may hold together. The same goes for a state entry.
 pub const MAX_MESSAGE_BYTES: usize = 10 << 20;
-/// A poll returns once it holds this much.
-pub(crate) const POLL_BYTES: usize = 2 << 20;
 
 pub(crate) fn check_name(name: &str) -> Result<()> {
     if (1..=249).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {

@@ -1,6 +1,6 @@
 //! Times a target's load from the embedded log beside that system's own bulk load of the same rows.
 //!
-//! `cargo run --release -p spoke-writer --example replay -- sqlite|postgres|clickhouse [CONTACTS]`
+//! `cargo run --release -p spoke-writer --example replay -- sqlite|postgres|clickhouse|duckdb [CONTACTS]`
 
 #[expect(dead_code, reason = "the conformance suite uses the rest")]
 #[path = "../tests/suite/tables/pipeline.rs"]
@@ -14,7 +14,7 @@ use pipeline::Pipeline;
 use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
 use spoke_proto::{Column, ColumnType, Schema};
-use spoke_test_services::{clickhouse, postgres};
+use spoke_test_services::{clickhouse, duckdb, postgres};
 use spoke_writer::TargetSettings;
 
 const PROPERTIES: usize = 400;
@@ -26,12 +26,12 @@ fn main() {
     let contacts = arguments.next().map_or(100_000, |count| count.parse().expect("CONTACTS is a number"));
     let (ours, theirs) = match &*system {
         "sqlite" => {
-            let (pipeline, ours) = replay("sqlite:crm.db", contacts);
+            let (pipeline, ours) = replay(TargetSettings::new("sqlite:crm.db"), contacts);
             (ours, prepared_inserts(&Connection::open(pipeline.dir.path().join("crm.db")).unwrap()).unwrap())
         }
         "postgres" => {
             let database = postgres::database();
-            let (pipeline, ours) = replay(&database.url(), contacts);
+            let (pipeline, ours) = replay(TargetSettings::new(&database.url()), contacts);
             let file = pipeline.dir.path().join("dump").display().to_string();
             database.psql("CREATE TABLE bulk (LIKE contacts_all INCLUDING ALL)");
             database.psql(&format!("\\copy contacts_all TO '{file}' (FORMAT binary)"));
@@ -39,13 +39,22 @@ fn main() {
         }
         "clickhouse" => {
             let database = clickhouse::database();
-            let (_pipeline, ours) = replay(&database.url(), contacts);
+            let (_pipeline, ours) = replay(TargetSettings::new(&database.url()), contacts);
             database.query("CREATE TABLE bulk AS contacts_versions");
             let file = "file('dump', RowBinaryWithNamesAndTypes)";
             database.query(&format!("INSERT INTO FUNCTION {file} SELECT * FROM contacts_versions"));
             (ours, timed(|| drop(database.query(&format!("INSERT INTO bulk SELECT * FROM {file}")))))
         }
-        _ => panic!("name sqlite, postgres or clickhouse"),
+        "duckdb" => {
+            let mut settings = TargetSettings::new("duckdb:crm.duckdb");
+            settings.connection.driver = Some(duckdb::driver());
+            let (pipeline, ours) = replay(settings, contacts);
+            let [file, dump] = ["crm.duckdb", "dump.parquet"].map(|name| pipeline.dir.path().join(name));
+            let sql = |sql: &str| drop(duckdb::query(&file, sql));
+            sql(&format!("COPY contacts_all TO '{}'; CREATE TABLE bulk AS FROM contacts_all LIMIT 0", dump.display()));
+            (ours, timed(|| sql(&format!("COPY bulk FROM '{}'", dump.display()))))
+        }
+        _ => panic!("name sqlite, postgres, clickhouse or duckdb"),
     };
     println!("bulk load {theirs:.2?}; Spoke has {:.2} of its speed", theirs.div_duration_f64(ours));
 }
@@ -70,8 +79,8 @@ fn property(number: usize, id: usize) -> (ColumnType, String) {
     }
 }
 
-fn replay(url: &str, contacts: usize) -> (Pipeline, Duration) {
-    let mut pipeline = Pipeline::new(TargetSettings::new(url));
+fn replay(settings: TargetSettings, contacts: usize) -> (Pipeline, Duration) {
+    let mut pipeline = Pipeline::new(settings);
     let name = |number| format!("property_{number}");
     pipeline.declare(&Schema::object(
         "contacts",

@@ -9,11 +9,13 @@ use spoke_proto::Result;
 use super::EmbeddedLog;
 use super::topics::{self, StoredPartition};
 use crate::database::OnDatabase;
-use crate::rules::{POLL_BYTES, out_of_range};
+use crate::rules::out_of_range;
 use crate::{Consumer, Headers, Message, Positions};
 
 /// Writes of this process wake a consumer at once. It looks for those of other processes this often.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// Another poll costs next to nothing here, and every stage holds one in the same process.
+const POLL_BYTES: usize = 512 << 10;
 
 pub struct EmbeddedConsumer {
     log: EmbeddedLog,

@@ -13,7 +13,7 @@ use super::clients::{Properties, Troubles};
 use super::cluster::{Cluster, PATIENCE};
 use super::errors;
 use super::native::{Description, Fetched, Fetcher};
-use crate::rules::{POLL_BYTES, out_of_range};
+use crate::rules::out_of_range;
 use crate::{Consumer, Message, Partition, Positions};
 
 /// A fetch is counted compressed, so it is kept small. A larger message still comes, alone.
@@ -34,6 +34,8 @@ const PROPERTIES: Properties = &[
 
 /// How often to ask whether the topics are still the same ones.
 const CHECK_EVERY: Duration = Duration::from_secs(10);
+/// A poll returns once it holds this much. Each usually leads to a transaction, which is slow.
+const POLL_BYTES: usize = 2 << 20;
 
 pub struct KafkaConsumer {
     cluster: Arc<Cluster>,

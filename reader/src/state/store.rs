@@ -24,7 +24,7 @@ use super::keys::{self, Table};
 pub const STAGE: &str = "reader";
 /// How long work waits for more to share its commit.
 const LINGER: Duration = Duration::from_millis(200);
-const COMMIT_BYTES: usize = 1 << 20;
+const COMMIT_BYTES: usize = 512 << 10;
 const COMMIT_KEYS: usize = 10_000;
 /// A session's tickets begin at its number shifted by this, so they follow all of an earlier session's.
 const SESSION_SHIFT: u32 = 40;

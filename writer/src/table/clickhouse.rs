@@ -42,6 +42,9 @@ const DAYS: RangeInclusive<i32> = -25_567..=120_529;
 /// Of keys in one request, which escaping makes up to four times as long. The server takes 128 KB.
 const KEY_BYTES: usize = 24 << 10;
 
+/// Keeps a batch's part in one file. By default it would have two for each of its hundreds of columns.
+const PARTS: &str = "SETTINGS min_bytes_for_wide_part = 134217728";
+
 /// A statement is done when it returns, a read sees every earlier write, and a repeated insert is not dropped.
 const SETTINGS: &[(&str, &str)] = &[
     ("async_insert", "0"),
@@ -209,8 +212,7 @@ impl Store for ClickHouse {
             }
             Role::History => format!("({columns}) ENGINE = ReplacingMergeTree"),
         };
-        self.client.execute(format!("CREATE TABLE IF NOT EXISTS {name} {shape} ORDER BY ({key})"), &[])?;
-        Ok(())
+        self.client.execute(format!("CREATE TABLE IF NOT EXISTS {name} {shape} ORDER BY ({key}) {PARTS}"), &[])
     }
 
     fn add_columns(&mut self, table: &Table, fields: &[&Field]) -> Result<()> {

@@ -24,7 +24,7 @@ pub const DIALECT: Dialect = Dialect {
     can_hold: |_| true,
     row_limit: None,
     merges_late: false,
-    batch_bytes: 2 << 20,
+    batch_bytes: 1 << 20,
     batch_interval: Duration::ZERO,
     audit_interval: Duration::from_secs(10),
 };

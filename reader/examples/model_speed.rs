@@ -1,4 +1,4 @@
-//! Times runs of a SQLite model against just reading its rows: `cargo bench -p spoke-reader --bench model -- ROWS`.
+//! Times runs of a SQLite model against just reading its rows: `model_speed [ROWS]`.
 
 use std::time::{Duration, Instant};
 
