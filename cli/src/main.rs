@@ -45,7 +45,18 @@ struct Options {
     log_level: Option<LevelFilter>,
 }
 
+/// Left to itself, glibc raises this threshold to the largest buffer yet freed, and every thread then keeps
+/// megabytes that it has done with.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[expect(unsafe_code)]
+fn give_back_large_buffers() {
+    // SAFETY: it takes only numbers, and no other thread has started.
+    unsafe { nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, 128 << 10) };
+}
+
 fn main() -> ExitCode {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    give_back_large_buffers();
     let Cli { command, options } = Cli::parse();
     let telemetry = match Telemetry::start(options.log_format, options.log_level.unwrap_or(command.log_level())) {
         Ok(telemetry) => telemetry,

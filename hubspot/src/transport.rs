@@ -1,6 +1,7 @@
 //! One HTTP exchange with `base_url`, and nowhere else.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::error::Error as _;
 use std::io::Read;
 use std::time::{Duration, Instant, UNIX_EPOCH};
@@ -15,6 +16,13 @@ use crate::{HubSpotSettings, Request};
 
 /// Enough for a page of a hundred emails of 2 MB each.
 const MAX_BODY_BYTES: usize = 256 << 20;
+/// Room for a page of about 600 properties.
+const SPARE_BYTES: usize = 2 << 20;
+
+thread_local! {
+    /// What the last reply was inflated into. Fresh memory for each page would cost hundreds of page faults.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 #[derive(Clone)]
 pub(crate) struct Transport {
@@ -132,9 +140,10 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 impl Body {
     /// Hands over the body as text. An empty one reads as `null`.
     pub fn parse<T>(&self, parse: impl FnOnce(&str) -> serde_json::Result<T>) -> Result<T> {
-        let bytes = self.inflate()?;
-        let text = str::from_utf8(&bytes).map_or_else(|_| String::from_utf8_lossy(&bytes), Cow::Borrowed);
-        parse(if text.is_empty() { "null" } else { &text }).map_err(|cause| {
+        let mut spare = SPARE.take();
+        let bytes = self.inflate(&mut spare)?;
+        let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed);
+        let parsed = parse(if text.is_empty() { "null" } else { &text }).map_err(|cause| {
             // serde's own text would quote the value.
             let fault = if cause.is_data() { "has an unexpected shape" } else { "is cut off or is not JSON" };
             Error::transient(format!("HubSpot's reply {fault}")).detail(format!(
@@ -143,18 +152,23 @@ impl Body {
                 cause.column(),
                 bytes.len()
             ))
-        })
+        });
+        if spare.capacity() <= SPARE_BYTES {
+            SPARE.set(spare);
+        }
+        parsed
     }
 
-    fn inflate(&self) -> Result<Cow<'_, [u8]>> {
+    fn inflate<'a>(&'a self, bytes: &'a mut Vec<u8>) -> Result<&'a [u8]> {
         if !self.gzip || self.bytes.is_empty() {
-            return Ok(Cow::Borrowed(&self.bytes));
+            return Ok(&self.bytes);
         }
         // gzip ends with the full size. It is only a hint, since the body may be cut off.
         let size = self.bytes.last_chunk().map_or(0, |size| u32::from_le_bytes(*size) as usize);
-        let mut bytes = Vec::with_capacity(size.min(8 << 20) + 1);
+        bytes.clear();
+        bytes.reserve_exact(size.min(8 << 20) + 1);
         let mut decoder = flate2::bufread::GzDecoder::new(self.bytes.as_slice()).take(MAX_BODY_BYTES as u64 + 1);
-        decoder.read_to_end(&mut bytes).or_transient("HubSpot's compressed reply is cut off or corrupt")?;
-        if bytes.len() > MAX_BODY_BYTES { Err(too_large()) } else { Ok(Cow::Owned(bytes)) }
+        decoder.read_to_end(bytes).or_transient("HubSpot's compressed reply is cut off or corrupt")?;
+        if bytes.len() > MAX_BODY_BYTES { Err(too_large()) } else { Ok(bytes) }
     }
 }

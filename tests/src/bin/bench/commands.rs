@@ -10,7 +10,8 @@ use crate::meter::{Usage, report};
 use crate::{Bench, contacts_with};
 
 const ONCE: &[&str] = &["run", "--once"];
-const JOIN: &str = "select l.to_id, count(*) from contacts c join contacts_to_companies l on l.from_id = c._id group by 1";
+const JOIN: &str =
+    "select l.to_id, count(*) from contacts c join contacts_to_companies l on l.from_id = c._id group by 1";
 
 pub fn all(bench: &Bench) {
     let sizes = [(10_000, 50), (100_000, 50), (2_000, 2_000), (20_000, 2_000)];

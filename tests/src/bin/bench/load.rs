@@ -46,17 +46,17 @@ pub fn ceiling(bench: &Bench) {
     let contacts = bench.size(200_000);
     let sim = Simulator::start(bench.account(Config::realistic(), contacts).ids(IdLayout::Clustered));
     let usage = load(&sim, &within_limits(&sim, Backend::Embedded, &contacts_with(&LINKS)));
-    // A perfect client sends a window's worth of full pages at once, every ten seconds, and waits for the last reply.
-    let windows = contacts.div_ceil(PAGE).div_ceil(Limits::PROFESSIONAL.per_ten_seconds as usize);
+    let (pages, limit) = (contacts.div_ceil(PAGE), Limits::PROFESSIONAL.per_ten_seconds as usize);
+    let steady = 10.0 * pages as f64 / limit as f64;
+    // The limit also allows a whole window's calls at once, every ten seconds, the first of them at the very start.
     let reply = Latency::REALISTIC.per_call + Latency::REALISTIC.per_record * PAGE as u32;
-    let (least, calls) = ((windows - 1) as f64 * 10.0 + reply.as_secs_f64(), sim.calls());
+    let in_bursts = 10.0 * (pages.div_ceil(limit) - 1) as f64 + reply.as_secs_f64();
+    let [steady, in_bursts] = [steady, in_bursts].map(|least| format!("{:.0}%", 100.0 * least / usage.wall));
+    let (refused, calls) = (sim.calls().status(429), sim.calls().total());
     report(
         format!("{contacts} clustered contacts"),
         format!(
-            "{usage}; {:.0}% of the ceiling of {least:.1} s; {} of {} calls answered 429",
-            100.0 * least / usage.wall,
-            calls.status(429),
-            calls.total()
+            "{usage}; {steady} of the steady limit, {in_bursts} of perfect bursts; {refused} of {calls} answered 429"
         ),
     );
 }
