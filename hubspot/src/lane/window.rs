@@ -72,8 +72,11 @@ impl Window {
     pub fn report(&mut self, ticket: Ticket, used: usize, now: Instant) {
         if self.reported.as_ref().is_none_or(|report| report.call < ticket.call) {
             let surplus = used as isize - ticket.held as isize;
-            // A shortfall may be calls that this one overtook. Only the rest shows that HubSpot counts fewer.
-            let others = surplus.max((surplus + ticket.in_flight as isize).min(0));
+            // A shortfall may be calls that this one overtook. Only the rest shows that HubSpot counts fewer than was
+            // believed. An earlier figure is believed if it is too large to have come from overtaking itself.
+            let overtaken = ticket.in_flight as isize;
+            let believed = self.reported.as_ref().map(|report| report.others).filter(|others| *others > overtaken);
+            let others = believed.unwrap_or(0).clamp(surplus, surplus + overtaken);
             self.reported = Some(Report { others, call: ticket.call, at: now });
         }
     }
