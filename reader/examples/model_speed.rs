@@ -1,4 +1,4 @@
-//! Times runs of a SQLite model against just reading its rows: `model_speed [ROWS]`.
+//! Times runs of a SQLite model against just reading its rows: `scripts/bench model`.
 
 use std::time::{Duration, Instant};
 

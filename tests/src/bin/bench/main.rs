@@ -15,6 +15,7 @@ use spoke_test_services::output;
 use spoke_tests::{Pipeline, spoke_binary};
 
 use self::meter::report;
+use self::peers::Peer;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Row {
@@ -55,9 +56,16 @@ struct Bench {
     /// Multiplies every size: 0.1 for a quick look, or 10
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
+    /// The connectors that `peers` runs [default: all]
+    #[arg(long = "peer", value_name = "PEER")]
+    peers: Vec<Peer>,
 }
 
 impl Bench {
+    fn peers(&self) -> &[Peer] {
+        if self.peers.is_empty() { Peer::value_variants() } else { &self.peers }
+    }
+
     fn size(&self, records: usize) -> usize {
         ((records as f64 * self.scale) as usize).max(10)
     }

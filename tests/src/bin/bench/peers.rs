@@ -16,22 +16,20 @@ use crate::{Bench, load};
 const SEALED: &str = "SPOKE_BENCH_SEALED";
 const START: &str = "2020-01-01T00:00:00Z";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Peer {
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Peer {
     Singer,
     Meltano,
+    MeltanoWithLinks,
     Airbyte,
 }
 
-const PEERS: [Peer; 3] = [Peer::Singer, Peer::Meltano, Peer::Airbyte];
-
 /// Installs the peers, and runs this program again in a network namespace of its own.
 pub fn compare(bench: &Bench) {
-    PEERS.iter().for_each(|peer| drop(peer.python()));
+    bench.peers().iter().for_each(|peer| drop(peer.python()));
     let mut sealed = Command::new("unshare");
     sealed.args(["--map-root-user", "--net", "sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"]);
-    sealed.arg(std::env::current_exe().unwrap());
-    sealed.args(["--seed", &bench.seed.to_string(), "--scale", &bench.scale.to_string()]);
+    sealed.arg(std::env::current_exe().unwrap()).args(std::env::args_os().skip(1));
     assert!(sealed.env(SEALED, "true").status().unwrap().success(), "the comparison failed");
 }
 
@@ -40,24 +38,21 @@ pub fn is_sealed() -> bool {
 }
 
 pub fn compare_sealed(bench: &Bench) {
-    let peers = PEERS.map(|peer| peer.load(&load::account(bench)));
+    let peers = Vec::from_iter(bench.peers().iter().map(|peer| (peer, peer.load(&load::account(bench)))));
     let spoke = load::with_links(bench);
-    let least = |figure: fn(&Usage) -> f64| peers.iter().map(figure).fold(f64::INFINITY, f64::min) / figure(&spoke);
-    let (faster, thriftier) = (least(|usage| usage.wall), least(|usage| usage.cpu));
-    report("Spoke against the best peer", format!("{faster:.1} times as fast, on 1/{thriftier:.1} of the CPU"));
+    for (peer, usage) in peers {
+        let (faster, thriftier) = (usage.wall / spoke.wall, usage.cpu / spoke.cpu);
+        report(format!("Spoke against {peer:?}"), format!("{faster:.1} times as fast, on 1/{thriftier:.1} of the CPU"));
+    }
 }
 
 impl Peer {
-    fn requirement(self) -> &'static str {
-        match self {
-            Self::Singer => "tap-hubspot==4.5.0",
-            Self::Meltano => "meltano-tap-hubspot==0.10.1",
-            Self::Airbyte => "airbyte-source-hubspot==5.7.0",
-        }
-    }
-
     fn python(self) -> PathBuf {
-        install::python(&format!("peer-{self:?}").to_lowercase(), &[self.requirement()])
+        match self {
+            Self::Singer => install::python("peer-singer", &["tap-hubspot==4.5.0"]),
+            Self::Meltano | Self::MeltanoWithLinks => install::python("peer-meltano", &["meltano-tap-hubspot==0.10.1"]),
+            Self::Airbyte => install::python("peer-airbyte", &["airbyte-source-hubspot==5.7.0"]),
+        }
     }
 
     fn settings(self, sim: &Simulator) -> Value {
@@ -67,6 +62,9 @@ impl Peer {
                 "api_key": sim.token(), "redirect_uri": "http://127.0.0.1", "start_date": START,
             }),
             Self::Meltano => json!({ "access_token": sim.token(), "start_date": START }),
+            Self::MeltanoWithLinks => json!({
+                "access_token": sim.token(), "start_date": START, "associations": { "contact": ["company", "deal"] },
+            }),
             Self::Airbyte => json!({
                 "credentials": { "credentials_title": "Private App Credentials", "access_token": sim.token() },
                 "start_date": START,
@@ -78,12 +76,12 @@ impl Peer {
     fn command_lines(self) -> [&'static str; 2] {
         match self {
             Self::Singer => ["tap-hubspot --discover", "tap-hubspot --properties catalog.json"],
-            Self::Meltano => ["tap-hubspot --discover", "tap-hubspot --catalog catalog.json"],
+            Self::Meltano | Self::MeltanoWithLinks => ["tap-hubspot --discover", "tap-hubspot --catalog catalog.json"],
             Self::Airbyte => ["source-hubspot discover", "source-hubspot read --catalog catalog.json"],
         }
     }
 
-    /// A catalog that selects all of contacts and nothing else.
+    /// A catalog that selects all of contacts, and any stream of links that the settings have added.
     fn catalog(self, discovered: &str) -> Value {
         if self == Self::Airbyte {
             let message = discovered.lines().find(|line| line.contains("\"CATALOG\"")).expect("a catalog");
@@ -93,9 +91,10 @@ impl Peer {
         }
         let mut catalog: Value = serde_json::from_str(discovered).unwrap();
         for stream in catalog["streams"].as_array_mut().unwrap() {
-            let is_contacts = stream["stream"] == "contacts";
+            let is_chosen =
+                stream["stream"].as_str().is_some_and(|name| name == "contacts" || name.ends_with("_associations"));
             for entry in stream["metadata"].as_array_mut().unwrap() {
-                entry["metadata"]["selected"] = is_contacts.into();
+                entry["metadata"]["selected"] = is_chosen.into();
             }
         }
         catalog
@@ -117,7 +116,7 @@ impl Peer {
         let file = folder.path().join("output");
         let usage = Usage::of(&read, &file);
         assert_eq!(records_in(&file), sim.count("contacts"), "{self:?} did not emit every contact");
-        report(self.requirement(), format!("{usage}, {} calls", sim.calls().total()));
+        report(format!("{self:?}"), format!("{usage}, {} calls", sim.calls().total()));
         usage
     }
 }
