@@ -148,7 +148,11 @@ impl Replica {
                 for loser in losers {
                     let Some(held) = self.table(&stream).get_mut(&loser) else { continue };
                     let changed = held.merged_into.replace(survivor.clone()).as_ref() != Some(&survivor);
-                    self.note((stream.clone(), loser, What::MergedInto(survivor.clone())), changed);
+                    // A load sends each survivor's merges with it, known or not.
+                    let loading = self.unseen.get_mut(&stream).map(|unseen| unseen.remove(&loser)).is_some();
+                    if changed || !loading {
+                        self.note((stream.clone(), loser, What::MergedInto(survivor.clone())), changed);
+                    }
                 }
             }
             Entry::Remove { stream, key } => {
