@@ -66,7 +66,13 @@ fn foreign_messages_are_reported_with_their_position_and_the_rest_flows() {
         }
     }
     sim.edit("contacts", sim.ids("contacts")[0], &[("city", "Tromsø")]);
-    capped(&pipeline, &["run", "--once"]).exits(3);
+    // A damaged raw message makes the reader send everything again: in this run if it is still at work, else the next.
+    let mut outcome = capped(&pipeline, &["run", "--once"]).says("raw partition 0 offset");
+    if outcome.code == Some(1) {
+        outcome.says("`spoke run --once` mends this");
+        outcome = capped(&pipeline, &["run", "--once"]);
+    }
+    assert!(matches!(outcome.code, Some(0 | 3)), "{outcome:?}");
     table_equals_account(&pipeline, &sim, "contacts").unwrap();
     let places = pipeline.select("select key from rejects").unwrap();
     for topic in ["raw", "contacts"] {
