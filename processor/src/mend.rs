@@ -11,8 +11,9 @@ use spoke_log::{Extent, Message, Record, StageContext, State, read};
 use spoke_proto::catalog::CatalogEntry;
 use spoke_proto::codec::Codec;
 use spoke_proto::command::{Action, Command};
+use spoke_proto::schema::{BIN_MS, object};
 use spoke_proto::stored::{from_json, to_json};
-use spoke_proto::{Error, ErrorKind, Reason, Result, Row, Schema, StreamKind, time};
+use spoke_proto::{Error, ErrorKind, Reason, Result, Row, Schema, StreamKind, Value, time};
 
 use crate::run::stopping;
 use crate::store::{Store, Stream, keys, scan_rows};
@@ -174,7 +175,7 @@ fn sweep(store: &mut Store, schema: &Schema, rows: Chunk, mark: Option<i64>) -> 
         match schema.kind {
             _ if found == mark => {}
             // Absence proves nothing about a record: only a direct read tells an archive from a merge or an erasure.
-            StreamKind::Object => ids.extend(schema.is_live(&row).then_some(key)),
+            StreamKind::Object => ids.extend(should_be_found(&row, store.clocks.now_ms()).then_some(key)),
             _ => store.remove(&schema.stream, &key, Some(Reason::Backfilled))?,
         }
     }
@@ -182,6 +183,12 @@ fn sweep(store: &mut Store, schema: &Schema, rows: Chunk, mark: Option<i64>) -> 
         issue(store, Action::Reread { stream: schema.stream.clone(), ids });
     }
     Ok(())
+}
+
+/// Whether only an erasure can keep a direct read from finding this record. A merged one shares its survivor's fate.
+fn should_be_found(record: &Row, now_ms: i64) -> bool {
+    let is_in_bin = matches!(record.get(object::ARCHIVED_AT), Some(Value::Time(at_ms)) if now_ms - at_ms < BIN_MS);
+    !record.flag(object::MERGED) && (is_in_bin || !record.flag(object::ARCHIVED))
 }
 
 pub fn raw_extent(ctx: &StageContext) -> Result<Extent> {

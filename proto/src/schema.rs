@@ -20,6 +20,9 @@ pub const UNPARSED: usize = 1;
 pub const SOURCE_STREAM: &str = "_source_stream";
 pub const SOURCE_ID: &str = "_source_id";
 
+/// How long HubSpot keeps an archived record. One that goes sooner was erased.
+pub const BIN_MS: i64 = 90 * crate::time::DAY_MS;
+
 /// Positions in the schema of an object.
 pub mod object {
     pub const ID: usize = 2;

@@ -6,6 +6,7 @@ use rdkafka::client::DefaultClientContext;
 use spoke_log::Record;
 use spoke_proto::command::Action;
 use spoke_proto::raw::RawCommit;
+use spoke_proto::time::{DAY_MS, now_ms};
 
 use crate::crm::{deal, deals, erase, links, load, merge};
 use crate::rig::{Rig, wait_for};
@@ -42,6 +43,16 @@ fn a_corrupt_message_is_made_up_for_by_a_resync_that_also_finds_what_is_gone() {
     assert_eq!(rig.rows_with("deals_to_companies", &["from_id"]), ["1"]);
     assert_eq!(rig.rows_with("deals", &["_id", "amount"]), ["1|1", "2|", "3|"]);
     assert_eq!(rig.commands()[2..], [Action::Reread { stream: "deals".into(), ids: vec!["2".into()] }]);
+}
+
+#[test]
+fn a_reload_asks_after_archived_records_that_left_the_bin_early() {
+    let mut rig = Rig::new();
+    let archived = |id, days| format!("_id={id}, _archived=true, _archived_at={}", now_ms() - days * DAY_MS);
+    rig.apply(load(&deals(), &["_id=1", "_id=2", &archived(3, 89), &archived(4, 91)]));
+    rig.apply([merge("deals", "1", &["2"])]);
+    rig.apply(load(&deals(), &["_id=1"]));
+    assert_eq!(rig.commands(), [Action::Reread { stream: "deals".into(), ids: vec!["3".into()] }]);
 }
 
 #[test]

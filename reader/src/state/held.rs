@@ -2,11 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use spoke_proto::raw::Origin;
-use spoke_proto::time::DAY_MS;
+use spoke_proto::schema::BIN_MS;
 
 use super::Ticket;
-
-const BIN_MS: i64 = 90 * DAY_MS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Standing {
