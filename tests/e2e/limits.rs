@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use spoke_simulator::{Config, Simulator};
+use spoke_simulator::{Config, Kind, Property, Simulator};
 use spoke_tests::topics::produce;
 use spoke_tests::truth::table_equals_account;
 use spoke_tests::{Backend, Outcome, Pipeline, Process, spoke_binary};
@@ -11,8 +11,12 @@ const CONTACTS: &str = "[reader]\nobjects = [\"contacts\"]\n";
 
 /// The cap counts every thread's whole stack, so it is far above the memory in use.
 fn capped(pipeline: &Pipeline, args: &[&str]) -> Outcome {
-    let mut command = Command::new("prlimit");
-    command.arg(format!("--data={}", 2u64 << 30)).arg(spoke_binary()).args(args);
+    under(&["prlimit", &format!("--data={}", 2u64 << 30)], pipeline, args)
+}
+
+fn under(wrapper: &[&str], pipeline: &Pipeline, args: &[&str]) -> Outcome {
+    let mut command = Command::new(wrapper[0]);
+    command.args(&wrapper[1..]).arg(spoke_binary()).args(args);
     Process::spawn(command.current_dir(pipeline.folder()).envs(pipeline.env.iter().cloned())).wait()
 }
 
@@ -37,6 +41,29 @@ fn a_two_megabyte_email_gets_through_kafka_and_a_larger_one_is_set_aside() {
     let lengths = format!("select length(hs_email_text) from emails where _id in ('{large}', '{small}') order by 1");
     assert_eq!(pipeline.select(&lengths).unwrap(), ["5", "2097153"]);
     assert_eq!(pipeline.select("select key, code from rejects").unwrap(), [format!("{huge}|too_large")]);
+}
+
+#[test]
+fn twenty_objects_of_two_thousand_properties_with_long_option_lists_take_bounded_memory() {
+    let objects = "contacts companies deals tickets products line_items quotes communications tasks notes meetings calls \
+                   emails invoices subscriptions orders leads carts services courses";
+    let objects = Vec::from_iter(objects.split(' '));
+    let wide = |config: Config, object: &&str| config.records(object, 3).properties(object, 1_900);
+    let sim = Simulator::start(objects.iter().fold(Config::instant(), wide));
+    let options = Vec::from_iter((0..250).map(|number| format!("option_{number}")));
+    let options = Vec::from_iter(options.iter().map(String::as_str));
+    for (object, number) in objects.iter().flat_map(|object| (0..100).map(move |number| (object, number))) {
+        sim.add_property(object, Property::new(&format!("choice_{number}"), Kind::Enumeration).options(&options));
+    }
+    let settings = format!("[reader]\nobjects = {objects:?}\nassociations = []\n{}", Pipeline::TARGET);
+    let pipeline = Pipeline::new(&sim, Backend::Embedded, &settings);
+    for args in [&["check"][..], &["run", "--once"]] {
+        under(&["/usr/bin/time", "--format=%M", "--output=peak"], &pipeline, args).exits(0);
+        let kibibytes: u64 = std::fs::read_to_string(pipeline.path("peak")).unwrap().trim().parse().unwrap();
+        println!("{args:?} took {} MB", kibibytes >> 10);
+        assert!(kibibytes < 256 << 10);
+    }
+    assert_eq!(pipeline.select("select count(*) from courses").unwrap(), ["3"]);
 }
 
 #[test]

@@ -203,7 +203,7 @@ fn otlp_gets_the_metrics_and_one_trace_from_the_call_to_the_commit() {
         .collect();
     let whole = |(trace, _): &(&[u8], _)| {
         let has = |stage: &&str| spans.iter().any(|(other, name)| other == trace && name.starts_with(stage));
-        ["hubspot", "write"].iter().all(has)
+        ["hubspot", "processor", "write"].iter().all(has)
     };
     assert!(spans.iter().any(whole), "{spans:x?}");
     for (_, body) in requests.iter() {
