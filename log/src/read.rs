@@ -76,6 +76,20 @@ pub fn to_end(
     Ok(consumer.positions())
 }
 
+/// The messages at these offsets, less those that compaction has removed.
+pub fn at(log: &dyn Log, offsets: &Positions) -> Result<Vec<Message>> {
+    let mut found = Vec::new();
+    for (partition, &offset) in offsets {
+        // One partition at a time, so that none is read on while another is waited for.
+        let only = |offset| Positions::from([(partition.clone(), offset)]);
+        until(&mut *log.consume(&only(offset))?, &only(offset + 1), |message| {
+            found.extend((message.offset == offset).then_some(message));
+            Ok(())
+        })?;
+    }
+    Ok(found)
+}
+
 /// Each key's latest value, for a small compacted topic.
 pub fn latest(log: &dyn Log, topic: &str) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
     let mut values = BTreeMap::new();

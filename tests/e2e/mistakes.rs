@@ -1,8 +1,10 @@
 //! What operators do by mistake. Each heals, or stops with the command that mends it.
 
+use std::process::Command;
 use std::time::Duration;
 
 use spoke_simulator::{Churn, Config, Simulator};
+use spoke_test_services::output;
 use spoke_tests::topics::delete_topic;
 use spoke_tests::truth::{links_equal_account, table_equals_account};
 use spoke_tests::{Backend, Pipeline, Service, clock_env, equal, wait_for};
@@ -94,6 +96,22 @@ fn a_dropped_table_a_deleted_file_and_an_old_backup_heal() {
     std::fs::remove_file(&file).unwrap();
     assert!(scene.recover().is_empty());
     std::fs::rename(backup, file).unwrap();
+    assert!(scene.recover().is_empty());
+}
+
+#[test]
+fn a_state_folder_from_an_old_backup_heals_even_once_its_log_has_outgrown_the_targets_positions() {
+    let mut scene = Scene::new(Backend::Embedded);
+    let (folder, backup) = (scene.pipeline.path(".spoke"), scene.pipeline.path("backup"));
+    output(Command::new("cp").arg("--archive").args([&folder, &backup]));
+    scene.carry_on();
+    std::fs::remove_dir_all(&folder).unwrap();
+    std::fs::rename(backup, folder).unwrap();
+    scene.pipeline.configure(&usual().replace("crm.db", "elsewhere.db"));
+    // Erasures come first, so that they take offsets which the target has passed.
+    scene.sim.ids("contacts").into_iter().take(5).for_each(|id| scene.sim.erase("contacts", id));
+    (0..3).for_each(|_| scene.carry_on());
+    scene.pipeline.configure(&usual());
     assert!(scene.recover().is_empty());
 }
 

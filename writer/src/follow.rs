@@ -20,6 +20,7 @@ pub struct Change {
     /// `None` is a tombstone. Its `d` event may have come before, or been compacted away.
     pub event: Option<Event>,
     pub partition: Partition,
+    pub offset: i64,
     /// When the log took it.
     pub timestamp_ms: i64,
 }
@@ -219,7 +220,8 @@ impl Follower {
         let (Some(version), Ok(key)) = (version, String::from_utf8(message.key.clone())) else {
             return Ok(Err(Error::failed("the message was not written by Spoke")));
         };
-        Ok(Ok(Change { key, version, event, partition: message.partition.clone(), timestamp_ms: message.timestamp_ms }))
+        let Message { offset, timestamp_ms, .. } = *message;
+        Ok(Ok(Change { key, version, event, partition: message.partition.clone(), offset, timestamp_ms }))
     }
 
     /// Messages not yet returned, as of a moment ago.

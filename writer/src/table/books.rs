@@ -108,6 +108,8 @@ pub struct Progress {
     pub as_of_ms: i64,
     /// A key and version that the table must have. If it does not, it was emptied or put back to an earlier day.
     pub witness: Option<(String, i64)>,
+    /// The offset and time of the last message written. If the log has another there, it was put back to an earlier day.
+    pub landmark: Option<(i64, i64)>,
     /// The refill has read all that it had to.
     pub filled: bool,
     /// The keys that are in `rejects`, to take them out again.
@@ -119,7 +121,7 @@ pub struct Progress {
 impl Progress {
     /// The beginning of a fill.
     pub fn restarted(self, fill: i64, offset: i64, now_ms: i64) -> Self {
-        Self { fill, offset, as_of_ms: now_ms, witness: None, filled: false, ..self }
+        Self { fill, offset, as_of_ms: now_ms, witness: None, landmark: None, filled: false, ..self }
     }
 
     /// Why the log can no longer bring the table up to date from here, if it cannot.

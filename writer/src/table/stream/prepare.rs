@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use spoke_log::{Extent, Partition, Positions, StageContext, crash_point};
+use spoke_log::{Extent, Partition, Positions, StageContext, crash_point, read};
 use spoke_proto::codec::Codec;
 use spoke_proto::time::{DAY_MS, now_ms};
 use spoke_proto::{Error, Result, StreamKind};
@@ -88,6 +88,8 @@ impl Survey<'_> {
             () if claim.topic != ids.1 => Some("its topic was made anew"),
             () if !current.is_whole => Some("a column is gone"),
             () if !history_is_whole => Some("its history table is new or incomplete"),
+            // The log is only ever replaced while its readers are stopped or cut off.
+            () if before.is_none() && self.was_rewound(&stored)? => Some("the log was put back to an earlier day"),
             () => self.gap(store, &current.table, &stored)?,
         };
         if let Some(cause) = cause {
@@ -209,6 +211,18 @@ impl Survey<'_> {
             }
             None => None,
         })
+    }
+
+    /// Whether the log has lost messages that were written, and has given their offsets to others.
+    fn was_rewound(&self, stored: &[(&Extent, Progress)]) -> Result<bool> {
+        let landmarks = stored.iter().filter_map(|(extent, progress)| {
+            let landmark = progress.landmark.filter(|(offset, _)| (extent.start..extent.end).contains(offset))?;
+            Some((extent.partition.clone(), landmark))
+        });
+        let landmarks = BTreeMap::from_iter(landmarks);
+        let offsets = landmarks.iter().map(|(partition, (offset, _))| (partition.clone(), *offset)).collect();
+        let found = read::at(&*self.ctx.log, &offsets)?;
+        Ok(found.iter().any(|message| message.timestamp_ms != landmarks[&message.partition].1))
     }
 
     /// Creates or widens a table and its views.

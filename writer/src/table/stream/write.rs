@@ -47,6 +47,7 @@ impl StreamTables {
         for change in &changes {
             let progress = self.progress_mut(change.partition.index)?;
             progress.as_of_ms = progress.as_of_ms.max(change.timestamp_ms);
+            progress.landmark = Some((change.offset, change.timestamp_ms));
         }
         let mut rejects = Vec::new();
         if let Some(history) = &self.history {
