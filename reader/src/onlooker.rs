@@ -5,6 +5,7 @@ use spoke_log::Log;
 use spoke_proto::{Result, stored};
 
 use crate::ReaderSettings;
+use crate::listing::Selected;
 use crate::select::Selection;
 use crate::state::{STAGE, keys};
 
@@ -15,11 +16,13 @@ pub fn check_account(log: &dyn Log, account: &Account) -> Result<()> {
 }
 
 /// The objects, links and listings that the settings select, and the objects that those listings cover.
-pub async fn selected(client: &Client, settings: &ReaderSettings) -> Result<(Vec<String>, Vec<ObjectType>)> {
+pub async fn selected(client: &Client, settings: &ReaderSettings) -> Result<(Vec<Selected>, Vec<ObjectType>)> {
     let selection = Selection::discover(client, settings).await?;
     let listings = selection.listing_plan(settings);
-    let objects = selection.objects.iter().map(|object| object.name().to_owned());
-    let links = selection.links.iter().map(|link| link.name());
-    let streams = objects.chain(links).chain(listings.streams.into_iter().map(|stream| stream.name));
+    let objects = selection.objects.iter().map(|object| (object.name().to_owned(), object.named));
+    let links = selection.links.iter().map(|link| (link.name(), link.named));
+    let unreachable = selection.unreachable.iter().map(|(name, _)| (name.clone(), true));
+    let streams = objects.chain(links).chain(unreachable).map(|(name, explicit)| Selected { name, explicit });
+    let streams = streams.chain(listings.streams);
     Ok((streams.collect(), listings.objects))
 }

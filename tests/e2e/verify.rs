@@ -72,6 +72,23 @@ fn a_stopped_pipeline_is_verified_and_repaired_in_place() {
 }
 
 #[test]
+fn a_stream_that_never_loaded_and_a_dropped_column_that_lingers_do_not_pass() {
+    let account = account();
+    let pipeline = Pipeline::new(&account, Backend::Embedded, SETTINGS);
+    pipeline.run(ONCE).exits(0);
+    pipeline.configure(&SETTINGS.replace("\"owners\"", "\"owners\", \"deals\""));
+    for args in [&["verify"][..], &["verify", "deals"]] {
+        let outcome = pipeline.run(args).exits(1).says("could not verify deals");
+        assert!(!outcome.stdout.contains("No differences"));
+    }
+    pipeline.run(&["verify", "contacts"]).exits(0);
+    pipeline.configure(&format!("{SETTINGS}[reader.streams.contacts]\ndrop = [\"email\"]\n"));
+    pipeline.run(&["verify"]).exits(1).says("differs in email");
+    pipeline.run(ONCE).exits(0);
+    pipeline.run(&["verify"]).exits(0);
+}
+
+#[test]
 fn a_running_pipeline_on_kafka_catches_up_first_and_does_the_repair() {
     let account = account();
     let pipeline = Pipeline::new(&account, Backend::kafka(), SETTINGS);

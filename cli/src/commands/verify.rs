@@ -13,7 +13,8 @@ use spoke_proto::command::Action;
 use spoke_proto::names::did_you_mean;
 use spoke_proto::settings::Interval;
 use spoke_proto::status::{Phase, Status};
-use spoke_proto::{Error, ErrorKind, Result, StreamKind};
+use spoke_proto::{Error, ErrorKind, Result, Schema, StreamKind};
+use spoke_reader::listing::Selected;
 use spoke_writer::sync::{self, SyncVerification, Syncs};
 
 use self::audit::{Audit, Desk};
@@ -84,6 +85,14 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     verification.publish_spending().and(outcome)
 }
 
+fn not_loaded() -> Error {
+    Error::failed("its load has not finished").hint("`spoke status` shows how far it is.")
+}
+
+fn unverified(what: &str, error: Error) -> Error {
+    error.during(format!("could not verify {what}"))
+}
+
 impl Verification<'_> {
     fn run(&mut self, args: &Args) -> Result<Exit> {
         self.compare(&args.names)?;
@@ -115,7 +124,10 @@ impl Verification<'_> {
         // Links are judged by the records at their ends.
         codecs.sort_by_key(|codec| codec.schema().kind != StreamKind::Object);
         let read = self.streams_read()?;
-        let streams: Vec<_> = codecs.iter().map(|codec| codec.schema().stream.clone()).collect();
+        let mut unloaded = self.never_loaded(&read);
+        let read: Vec<_> = read.into_iter().map(|stream| stream.name).collect();
+        let schemas = codecs.iter().map(|codec| codec.schema()).chain(&unloaded);
+        let streams: Vec<_> = schemas.map(|schema| schema.stream.clone()).collect();
         let (targets, syncs): (Vec<_>, Vec<_>) =
             (self.desk.targets.keys().cloned().collect(), self.syncs.keys().cloned().collect());
         let names: Vec<_> = names.iter().map(|name| name.to_lowercase()).collect();
@@ -129,13 +141,15 @@ impl Verification<'_> {
         let wanted = |name: &String, kind: &[String]| names.contains(name) || !names_any(kind);
         self.desk.targets.retain(|name, _| wanted(name, &targets));
         self.syncs.retain(|name, _| names.is_empty() || names.contains(name));
-        codecs.retain(|codec| {
-            let taken = self.desk.targets.values().any(|target| target.takes(codec.schema()));
-            taken
-                && wanted(&codec.schema().stream, &streams)
+        let is_asked_for = |schema: &Schema| {
+            self.desk.targets.values().any(|target| target.takes(schema))
+                && wanted(&schema.stream, &streams)
                 && (names.is_empty() || names_any(&streams) || names_any(&targets))
-        });
-        if codecs.is_empty() && self.syncs.is_empty() {
+        };
+        codecs.retain(|codec| is_asked_for(codec.schema()));
+        unloaded.retain(is_asked_for);
+        self.failures.extend(unloaded.iter().map(|schema| unverified(&schema.stream, not_loaded())));
+        if codecs.is_empty() && unloaded.is_empty() && self.syncs.is_empty() {
             return Err(
                 Error::failed("there is nothing to verify").hint("It takes a table target or a sync that has run.")
             );
@@ -153,11 +167,11 @@ impl Verification<'_> {
             spinner.set_message(format!("Comparing {stream}"));
             let audit = match codec.entry().loaded || !read.contains(&stream) {
                 true => Audit::run(&mut self.desk, codec, read.contains(&stream)),
-                false => Err(Error::failed("its load has not finished").hint("`spoke status` shows how far it is.")),
+                false => Err(not_loaded()),
             };
             match audit {
                 Ok(audit) => self.audits.push(audit),
-                Err(error) => self.failures.push(error.during(format!("could not verify {stream}"))),
+                Err(error) => self.failures.push(unverified(&stream, error)),
             }
             self.publish_spending()?;
         }
@@ -169,18 +183,27 @@ impl Verification<'_> {
     }
 
     /// The HubSpot streams that the settings select now.
-    fn streams_read(&mut self) -> Result<Vec<String>> {
+    fn streams_read(&mut self) -> Result<Vec<Selected>> {
         let Some((client, reader)) = &self.desk.hubspot else { return Ok(Vec::new()) };
         let (streams, objects): (_, Vec<ObjectType>) = self.desk.app.wait(spoke_reader::selected(client, reader))?;
         self.desk.objects = objects;
         Ok(streams)
     }
 
+    /// The streams that should be in the catalog and are not. A wildcard also chooses some that the token cannot read.
+    fn never_loaded(&self, read: &[Selected]) -> Vec<Schema> {
+        let is_waiting =
+            |name: &str| self.desk.status.sources.get(name).is_some_and(|source| source.phase == Phase::Waiting);
+        let expected = read.iter().filter(|stream| stream.explicit || is_waiting(&stream.name));
+        let absent = expected.filter(|stream| self.desk.catalog.get(&stream.name).is_none());
+        absent.map(|stream| Schema::object(&stream.name, [])).collect()
+    }
+
     fn compare_sync(&mut self, name: String) {
         let Some(client) = &self.client else { return };
         match self.desk.app.wait(sync::verify(self.pipeline.log.clone(), client, &name, &self.syncs[&name])) {
             Ok(result) => drop(self.sync_results.insert(name, result)),
-            Err(error) => self.failures.push(error.during(format!("could not verify sync {name}"))),
+            Err(error) => self.failures.push(unverified(&format!("sync {name}"), error)),
         }
     }
 
@@ -282,6 +305,7 @@ impl Verification<'_> {
             .map(|(.., tally)| tally.in_flight)
             .chain(self.sync_results.values().map(|result| result.in_flight));
         print(match (self.differences(), in_flight.sum()) {
+            (0, _) if !self.failures.is_empty() => "Not everything could be compared.".to_owned(),
             (0, 0) => "No differences.".to_owned(),
             (0, moving) => format!("No differences, beyond {} in flight.", counted(moving, "change")),
             (found, _) => format!("Found {}.", counted(found, "difference")),

@@ -300,30 +300,22 @@ fn read_target(
 
 fn open(desk: &Desk, schema: &Schema, is_read: bool) -> Result<(Truth, Judge)> {
     let project = |layout: &Schema| schema.clone().evolve(layout);
-    let names = |layout: &Schema, skip: &[usize]| -> HashSet<String> {
-        layout
-            .columns
-            .iter()
-            .enumerate()
-            .filter(|(at, _)| !skip.contains(at))
-            .map(|(_, column)| column.name.clone())
-            .collect()
-    };
-    let (truth, sources) = match (schema.kind, desk.hubspot.as_ref().filter(|_| is_read && !schema.append_only)) {
+    let (truth, read_time) = match (schema.kind, desk.hubspot.as_ref().filter(|_| is_read && !schema.append_only)) {
         (StreamKind::Object | StreamKind::Link, Some((client, reader))) => {
             let source = desk.app.wait(Source::open(client, reader, &schema.stream))?;
-            let (projection, sources) = (project(source.layout()), names(source.layout(), &source.read_time_columns()));
-            (Truth::Records(Box::new(source), projection), Some(sources))
+            let (projection, columns) = (project(source.layout()), &source.layout().columns);
+            let read_time = source.read_time_columns().into_iter().map(|at| columns[at].name.clone()).collect();
+            (Truth::Records(Box::new(source), projection), read_time)
         }
         (StreamKind::Listing, Some((_, reader))) if listing::names().any(|name| name == schema.stream) => {
             let plan = ListingPlan { streams: Vec::new(), objects: desk.objects.clone(), settings: reader.clone() };
             let layout = listing::layout(&plan, &schema.stream)?;
-            (Truth::Listing(Box::new(plan), project(&layout)), Some(names(&layout, &[])))
+            (Truth::Listing(Box::new(plan), project(&layout)), HashSet::new())
         }
-        _ => (Truth::Log, None),
+        _ => (Truth::Log, HashSet::new()),
     };
-    let compared =
-        schema.columns.iter().map(|column| sources.as_ref().is_none_or(|sources| sources.contains(column.source())));
+    // A column that is no longer read is compared too, so that a dropped value which lingers is found.
+    let compared = schema.columns.iter().map(|column| !read_time.contains(column.source()));
     let hubspot_now = desk.hubspot.as_ref().map_or_else(now_ms, |(client, _)| client.now_ms());
     // What a pipeline that has been down for longer than a day has missed is not on its way.
     let polled = desk.status.sources.get(&schema.stream).and_then(|source| source.last_poll_ms);

@@ -1,12 +1,12 @@
 //! Decides whether a row that a target holds differently is drift, or a change on its way.
 
-use spoke_proto::schema::object;
+use spoke_proto::schema::{BIN_MS, object};
 use spoke_proto::time::DAY_MS;
 use spoke_proto::{Row, Schema, StreamKind, Value};
 use spoke_writer::differing_columns;
 
-/// After this long HubSpot empties a record from the bin, and Spoke keeps it as archived. A day is allowed for slack.
-const BIN_MS: i64 = 89 * DAY_MS;
+/// After this long HubSpot may have emptied a record from the bin, and Spoke keeps it as archived.
+const EXPIRED_MS: i64 = BIN_MS - DAY_MS;
 
 /// One key in three places.
 #[derive(Clone, Debug, Default)]
@@ -37,7 +37,7 @@ pub enum Verdict {
 
 pub struct Judge {
     pub schema: Schema,
-    /// By position. The rest are not read any more, or differ on every read.
+    /// By position. The rest differ on every read.
     pub compared: Vec<bool>,
     /// The truth may lack rows that rightly exist: those of a partial listing, or events that have expired.
     pub partial: bool,
@@ -74,7 +74,8 @@ impl Judge {
         match (truth, logged) {
             (None, Some(_)) if self.partial => true,
             (None, Some(row)) if self.is_object() => {
-                row.flag(object::MERGED) || time(row, object::ARCHIVED_AT).is_some_and(|at| self.now_ms - at > BIN_MS)
+                row.flag(object::MERGED)
+                    || time(row, object::ARCHIVED_AT).is_some_and(|at| self.now_ms - at > EXPIRED_MS)
             }
             // Not every bin can be listed.
             (Some(row), None) => !self.schema.is_live(row),
