@@ -130,6 +130,10 @@ impl TokenFile {
 fn read_token(path: &Path) -> Result<Arc<Token>> {
     let origin = format!("hubspot.token_file ({})", path.display());
     let text = std::fs::read_to_string(path).map_err(|cause| {
+        if path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"pat-")) {
+            return Error::settings("hubspot.token_file seems to hold a token, and not the name of a file")
+                .hint("Change the key to `token`.");
+        }
         Error::settings(format!("could not read {origin}")).detail(cause).hint("Save the token there as UTF-8 text.")
     })?;
     Token::new(&text, &origin)

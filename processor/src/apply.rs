@@ -12,15 +12,8 @@ pub fn apply(store: &mut Store, entry: Entry) -> Result<()> {
     match entry {
         Entry::Layout(layout) if is_sound(&layout) => store.declare(layout),
         Entry::Layout(_) => Err(Error::new(ErrorKind::Refused, "a layout is malformed")),
-        Entry::Loading { stream } => {
-            // Each load has its own mark, so that one left by a load that never ended counts for nothing.
-            store.clocks.version += 1;
-            let mark = store.clocks.version;
-            let sweeps = store.stream(&stream).is_some_and(|held| held.progress.rows > 0 && !held.schema().append_only);
-            let progress = store.progress(&stream)?;
-            (progress.reload, progress.sweep_from) = (sweeps.then_some(mark), None);
-            Ok(())
-        }
+        Entry::Loading { stream } => begin_load(store, &stream, |schema| !schema.append_only),
+        Entry::Rekeying { stream } => begin_load(store, &stream, |_| true),
         Entry::Loaded { stream } => {
             let progress = store.progress(&stream)?;
             if progress.reload.is_some() {
@@ -47,6 +40,17 @@ pub fn apply(store: &mut Store, entry: Entry) -> Result<()> {
             Ok(())
         }
     }
+}
+
+/// `replaces` says whether the rows that do not come again are to go.
+fn begin_load(store: &mut Store, stream: &str, replaces: fn(&Schema) -> bool) -> Result<()> {
+    // Each load has its own mark, so that one left by a load that never ended counts for nothing.
+    store.clocks.version += 1;
+    let mark = store.clocks.version;
+    let sweeps = store.stream(stream).is_some_and(|held| held.progress.rows > 0 && replaces(held.schema()));
+    let progress = store.progress(stream)?;
+    (progress.reload, progress.sweep_from) = (sweeps.then_some(mark), None);
+    Ok(())
 }
 
 /// Adds a row to `rejects`.

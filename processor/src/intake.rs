@@ -136,7 +136,8 @@ fn apply_message(store: &mut Store, mender: &mut Mender, message: &Message, open
 
 fn needs_layout(entry: &Entry) -> Option<&str> {
     match entry {
-        Entry::Put { stream, .. } | Entry::Loading { stream } | Entry::Loaded { stream } => Some(stream),
+        Entry::Put { stream, .. } | Entry::Loaded { stream } => Some(stream),
+        Entry::Loading { stream } | Entry::Rekeying { stream } => Some(stream),
         _ => None,
     }
 }

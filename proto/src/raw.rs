@@ -45,6 +45,8 @@ pub enum Entry {
     /// Every row of the stream follows, and then `Loaded`: a first load or a resync, never one that resumes. Rows that
     /// the processor holds and that do not come again are removed, or for an object, read again by id.
     Loading { stream: String },
+    /// `Loading` under other keys. It replaces even the rows of an append-only stream, which would be there twice.
+    Rekeying { stream: String },
 }
 
 /// The messages of one commit, encoded as entries arrive.

@@ -115,6 +115,10 @@ impl Stream {
         self.mask.row(&self.clear, row)
     }
 
+    fn key_mask(&self) -> u64 {
+        self.mask.fingerprint(self.clear.key.iter().map(|&at| &*self.clear.columns[at].name))
+    }
+
     /// For events, where their time is before masking.
     fn time_column(&self) -> Option<usize> {
         match self.listing.reading {

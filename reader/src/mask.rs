@@ -8,6 +8,7 @@ use spoke_proto::names::{did_you_mean, is_wildcard, matches_any};
 use spoke_proto::schema::UNPARSED;
 use spoke_proto::settings::Secret;
 use spoke_proto::{Column, ColumnType, Error, Result, Row, Schema, Value};
+use xxhash_rust::xxh3::xxh3_64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Treatment {
@@ -60,9 +61,24 @@ impl Mask {
         self.key.clone().map(|key| hex::encode(key.chain_update(text).finalize().into_bytes())).unwrap_or_default()
     }
 
+    /// Differs whenever what becomes of these columns does. It is 0 if they are all kept.
+    pub fn fingerprint<'a>(&self, columns: impl IntoIterator<Item = &'a str>) -> u64 {
+        columns.into_iter().fold(0, |sum, column| match self.treatment(column) {
+            Treatment::Keep => sum,
+            Treatment::Hash => sum ^ xxh3_64(self.digest(column).as_bytes()),
+            Treatment::Drop => sum ^ xxh3_64(column.as_bytes()),
+        })
+    }
+
     /// Refuses a name that is no column, since a slip of the finger would let the real one through.
     pub fn check(&self, stream: &str, columns: &[&str]) -> Result<()> {
-        check_names(self.drop.iter().chain(&self.hash), stream, columns)
+        let patterns = || self.drop.iter().chain(&self.hash);
+        check_names(patterns(), stream, columns)?;
+        // A wildcard may be meant for properties yet to come, so it is no error.
+        for idle in patterns().filter(|&pattern| !columns.iter().any(|column| matches_any(&[pattern], column))) {
+            tracing::warn!(stream, "\"{idle}\" under `drop` or `hash` matches no column");
+        }
+        Ok(())
     }
 
     /// The layout of masked rows. A column of the key may be hashed, but not dropped.

@@ -140,6 +140,11 @@ impl Selection {
                 return Err(Error::settings(format!("the columns of the link {name} cannot be dropped or hashed"))
                     .hint("To leave the link out, set `enabled = false`."));
             }
+            let is_object = is_hidden(name) || types.iter().any(|kind| kind.name.eq_ignore_ascii_case(name));
+            if let Some(key) = settings.stream(name).key_for_objects().filter(|_| !is_object) {
+                return Err(Error::settings(format!("`{key}` is for CRM objects, and {name} is not one"))
+                    .hint("Remove it. To leave out a listing's columns, use `drop`."));
+            }
         }
 
         let is_read = |name: &str| {
@@ -268,5 +273,7 @@ mod tests {
         assert!(message(json!({ "objects": ["deals"], "associations": ["notes:deals"] })).contains("needs notes"));
         assert!(message(json!({ "objects": ["deals", "deals_to_companies"] })).contains("is a link"));
         assert!(message(json!({ "streams": { "deals_to_companies": { "drop": ["labels"] } } })).contains("cannot be"));
+        let excluded = json!({ "streams": { "owners": { "exclude_properties": ["email"] } } });
+        assert!(message(excluded).contains("`exclude_properties` is for CRM objects"));
     }
 }

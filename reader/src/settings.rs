@@ -1,7 +1,7 @@
 //! The `[reader]` section of the settings.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::{JsonSchema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
@@ -131,6 +131,19 @@ impl Default for StreamSettings {
     }
 }
 
+impl StreamSettings {
+    /// A key that is set and that only an object can obey.
+    pub(crate) fn key_for_objects(&self) -> Option<&'static str> {
+        let keys = [
+            ("properties", self.properties != ["*"]),
+            ("exclude_properties", !self.exclude_properties.is_empty()),
+            ("sensitive", self.sensitive != Sensitive::None),
+            ("history", !self.history.is_empty()),
+        ];
+        keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
+    }
+}
+
 /// Which sensitive properties to read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -204,6 +217,11 @@ impl ReaderSettings {
                 .hint("To load only recent records, set `changed_since` under [reader.streams.NAME]."));
         }
         self.associations.iter().flatten().try_for_each(|pair| ends_of(pair).map(drop))?;
+        let mut seen = BTreeSet::new();
+        if let Some(name) = self.streams.keys().find(|name| !seen.insert(name.to_ascii_lowercase())) {
+            return Err(Error::settings(format!("[reader.streams.{name}] is there twice, in different case"))
+                .hint("Put its keys in one section."));
+        }
         let own = [self.poll_interval, self.lookback, self.link_sweep, self.full_sweep];
         let others = self.streams.values().flat_map(|s| [s.poll_interval, s.lookback, s.link_sweep, s.full_sweep]);
         if own.into_iter().chain(others.flatten()).any(|interval| interval.ms() == 0) {

@@ -90,8 +90,8 @@ pub struct Shape {
     /// The properties whose history is read. Masked ones have none.
     pub history: Vec<String>,
     pub fingerprint: Fingerprint,
+    pub mask: Mask,
     fields: HashMap<String, Field>,
-    mask: Mask,
 }
 
 /// Tells whether rows read under one shape may differ under another.

@@ -59,6 +59,15 @@ fn a_mistyped_key_or_object_gets_a_suggestion() {
 }
 
 #[test]
+fn a_token_under_the_wrong_key_is_not_printed_and_no_section_hides_another() {
+    let mut pipeline = Pipeline::new(&account(), Backend::Embedded, "[reader.streams.Deals]\n[reader.streams.deals]\n");
+    pipeline.run(&["run", "--once"]).exits(2).says("twice");
+    pipeline.hubspot = pipeline.hubspot.replace("token = \"${HUBSPOT_TOKEN}", "token_file = \"pat-na1-planted");
+    pipeline.configure("");
+    assert!(!pipeline.run(&["run", "--once"]).exits(2).says("`token`").stderr.contains("planted"));
+}
+
+#[test]
 fn an_unreachable_broker_is_named_without_its_password() {
     let (account, broker) = (account(), format!("127.0.0.1:{}", free_port()));
     let mut pipeline = Pipeline::new(&account, Backend::Kafka(broker.clone()), "");

@@ -69,3 +69,21 @@ fn crashes_change_nothing_embedded() {
 fn crashes_change_nothing_on_kafka() {
     crashes_change_nothing(Backend::kafka());
 }
+
+#[test]
+fn hashing_part_of_an_events_key_later_replaces_its_rows() {
+    let sim = Simulator::start(Config { marketing: true, ..Config::instant() }.records("contacts", 100));
+    let plain = format!("{}[reader]\nobjects = [\"subscription_changes\"]\n", Pipeline::TARGET);
+    let pipeline = Pipeline::new(&sim, Backend::Embedded, &plain);
+    pipeline.run(&["run", "--once"]).exits(0);
+    let count = |condition: &str| {
+        pipeline.select(&format!("select count(*) from subscription_changes where {condition}")).unwrap().concat()
+    };
+    let all = count("recipient like '%@%'");
+    assert_ne!(all, "0");
+    for key in ["the first of two secrets", "the second of two secrets"] {
+        pipeline.configure(&format!("{plain}hash_key = {key:?}\nstreams.subscription_changes.hash = [\"recipient\"]"));
+        pipeline.run(&["run", "--once"]).exits(0);
+        assert_eq!([count("true"), count("recipient like '%@%'")], [&all, "0"]);
+    }
+}

@@ -39,7 +39,8 @@ pub fn layout(stream: &str) -> Schema {
 
 /// When it changes, every record's history is read again.
 pub(super) fn fingerprint(shape: &Shape) -> u64 {
-    xxh3_64(shape.history.join(",").as_bytes())
+    // The mask counts too, since a property that it takes may have had its history read before.
+    xxh3_64(format!("{:?} {:?}", shape.history, shape.mask).as_bytes())
 }
 
 pub(super) async fn read(object: &Object, stream: &str, batch: Batch, reading: Reading) -> Result<Update> {

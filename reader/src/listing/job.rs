@@ -22,6 +22,8 @@ use crate::services::due_after;
 pub(super) struct Progress {
     /// A hash of the layout, the mask and the history window. When it changes, every row is sent again.
     settings: u64,
+    /// Of the mask on the keys of the rows that are held.
+    key_mask: u64,
     /// Events before this are not read.
     pub since_ms: Option<i64>,
     pub loaded: bool,
@@ -91,7 +93,8 @@ impl<'a> ListingJob<'a> {
         }
         let all_will_come = !self.progress.last.iter().chain(&self.progress.current).any(|round| round.incomplete);
         if !self.progress.loaded && all_will_come && !std::mem::replace(&mut self.round().announced, true) {
-            outbox.send(&Entry::Loading { stream: self.stream().to_owned() });
+            let (stream, same_keys) = (self.stream().to_owned(), self.progress.key_mask == self.stream.key_mask());
+            outbox.send(&if same_keys { Entry::Loading { stream } } else { Entry::Rekeying { stream } });
             self.save(outbox);
         }
     }
@@ -307,6 +310,9 @@ impl Job for ListingJob<'_> {
         }
         if !std::mem::replace(&mut self.progress.loaded, true) {
             outbox.send(&Entry::Loaded { stream: self.stream().to_owned() });
+            if self.round().announced {
+                self.progress.key_mask = self.stream.key_mask();
+            }
         }
         self.progress.last = self.progress.current.take();
         self.save(outbox);

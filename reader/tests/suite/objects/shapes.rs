@@ -168,7 +168,10 @@ async fn history_gains_each_value_once_and_goes_with_a_later_mask_or_an_erasure(
         (["1", "first", "second", "third"].map(String::from).into(), 0)
     );
 
-    rig.change_settings(deals(json!({ "history": ["dealstage", "amount"], "drop": ["amount"] }))).await;
+    // In two steps, so that the mask alone has to set off the removal.
+    rig.change_settings(deals(json!({ "history": ["dealstage"] }))).await;
+    rig.poll().await;
+    rig.change_settings(deals(json!({ "history": ["dealstage"], "drop": ["amount"] }))).await;
     rig.poll().await;
     assert_eq!(values(&rig), ["first", "second", "third"]);
     assert_eq!(rig.replica.value("deals", id, "amount"), None);
