@@ -13,10 +13,11 @@ use spoke_proto::status::{Phase, SourceStatus};
 use spoke_proto::{Result, time};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use crate::spans::CURSORS_SHORT;
 use crate::state::{Ledger, Store};
 
 /// Pages in flight, over all objects. A page of 400 properties is 1.3 MB of JSON.
-const BULK_PAGES: usize = 12;
+const BULK_PAGES: usize = CURSORS_SHORT;
 const URGENT_PAGES: usize = 6;
 /// A page with more properties than this counts as several.
 const PROPERTIES_PER_PAGE: usize = 700;

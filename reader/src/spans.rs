@@ -8,6 +8,8 @@ use std::ops::Range;
 
 const PAGE: u64 = spoke_hubspot::PAGE as u64;
 pub const CURSORS: usize = 12;
+/// A short load fits in one burst of the rate limit, so only the replies' latency holds it back.
+pub const CURSORS_SHORT: usize = 24;
 /// A span with fewer pages left is done before a cut would pay.
 const SMALLEST_CUT: u64 = 4;
 /// With fewer cursors than this a load is too slow for waste to matter. A long load needs more to reach the rate limit.
@@ -104,6 +106,7 @@ impl Spans {
         // Each open span will waste half a call at its end.
         let waste = self.waste + self.spans.len() as f64 / 2.0;
         let cursors = match waste <= WASTE_ALLOWED + WASTE_PER_PAGE * self.pages as f64 {
+            true if self.pages + most <= LONG_PAGES => CURSORS_SHORT,
             true => CURSORS,
             false if most > LONG_PAGES => FEWEST_CURSORS_LONG,
             false => FEWEST_CURSORS,
@@ -113,19 +116,24 @@ impl Spans {
         }
         // A span may be mostly gap, so once a cut has missed, each waits for word of the last.
         let cuts = if self.waste < 1.0 { 2 } else { 1 };
+        let width = |span: &Span| span.ids.end.min(self.top).saturating_sub(span.ids.start);
+        // If a density accounts for all the records that are left, it likely holds throughout.
+        let total_width: u64 = self.spans.iter().map(width).sum();
+        let is_even = |ids_per_page: &u64| (total_width / ids_per_page).abs_diff(left / PAGE) <= left / PAGE / 4;
         let pages_left = |span: &Span| {
-            let width = span.ids.end.min(self.top).saturating_sub(span.ids.start);
-            span.ids_per_page.filter(|_| span.cuts < cuts).map_or(0, |ids_per_page| (width / ids_per_page).min(most))
+            let trusted = span.ids_per_page.filter(|ids_per_page| span.cuts < cuts || is_even(ids_per_page));
+            trusted.map_or(0, |ids_per_page| (width(span) / ids_per_page).min(most))
         };
         let largest = self.spans.iter().map(pages_left).enumerate().max_by_key(|(_, pages)| *pages);
         let Some((at, pages)) = largest.filter(|(_, pages)| *pages >= SMALLEST_CUT) else { return };
+        let inherited = self.spans[at].ids_per_page.filter(is_even);
         let span = &mut self.spans[at];
         // A near cut is likelier to fall within the cluster.
         let kept_pages = pages.div_ceil(2).min(most.div_ceil(4).max(3));
         let middle = span.ids.start + span.ids_per_page.unwrap_or(1) * kept_pages;
         let upper = middle..std::mem::replace(&mut span.ids.end, middle);
         span.cuts += 1;
-        self.spans.insert(at + 1, Span::new(upper, None));
+        self.spans.insert(at + 1, Span::new(upper, inherited));
     }
 }
 
@@ -175,7 +183,7 @@ mod tests {
     #[test]
     fn ten_thousand_records_take_few_rounds_and_waste_few_calls() {
         for (seed, (clusters, most_calls, most_rounds)) in
-            (0..30).zip([(0, 114, 15), (3, 124, 24), (10, 128, 32)].into_iter().cycle())
+            (0..30).zip([(0, 122, 9), (3, 124, 24), (10, 128, 32)].into_iter().cycle())
         {
             let (calls, rounds) = load(&clustered(10_000, clusters, seed));
             assert!(calls <= most_calls && rounds <= most_rounds, "seed {seed}: {calls} calls in {rounds} rounds");
