@@ -14,6 +14,8 @@ use crate::source::{Output, stopped};
 
 /// How long a reader waits for the file before it reports the lock. Nobody tries again for `verify` or `check`.
 pub const READ_PATIENCE: Duration = Duration::from_secs(60);
+/// Letting go of the file rewrites its last row group, so those are kept small.
+pub const ROW_GROUP: usize = 8192;
 const LOCK_LOOK: Duration = Duration::from_millis(50);
 
 const DRIVER: Driver = Driver {
@@ -89,8 +91,7 @@ impl Engine {
 
     /// Waits for a lock for as long as `waits` says so. A missing file is created, unless `read_only`.
     pub fn attach(&mut self, name: &str, read_only: bool, waits: impl Fn() -> bool) -> Result<()> {
-        // Letting go of the file rewrites its last row group, so those are kept small.
-        let mode = if read_only { "READ_ONLY" } else { "ROW_GROUP_SIZE 8192" };
+        let mode = if read_only { "READ_ONLY".to_owned() } else { format!("ROW_GROUP_SIZE {ROW_GROUP}") };
         let path = literal(&self.path.to_string_lossy());
         let attach = format!("ATTACH {path} AS {} (TYPE duckdb, {mode})", quoted(name));
         let turn = loop {

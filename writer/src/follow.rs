@@ -147,9 +147,14 @@ impl Follower {
     /// The next changes, taking about `max_bytes` of memory at most. Once one has come it waits up to `linger` for
     /// more, unless the stage is stopping or draining. The batch is empty if nothing came for a moment.
     pub fn next(&mut self, max_bytes: usize, linger: Duration) -> Result<Batch> {
+        self.next_at_most(usize::MAX, max_bytes, linger)
+    }
+
+    /// [`Self::next`] with a limit on the number of messages.
+    pub fn next_at_most(&mut self, mut room: usize, max_bytes: usize, linger: Duration) -> Result<Batch> {
         let mut changes = BTreeMap::<Arc<str>, Vec<Change>>::new();
         let (mut batch, mut bytes, mut first) = (Batch::default(), 0, None::<Instant>);
-        while bytes < max_bytes {
+        while bytes < max_bytes && room > 0 {
             let Some(message) = self.pending.pop_front() else {
                 let hurried = self.ctx.stop.is_cancelled() || self.ctx.drain.is_cancelled();
                 let left =
@@ -160,6 +165,7 @@ impl Follower {
                 }
                 continue;
             };
+            room -= 1;
             first.get_or_insert_with(Instant::now);
             batch.positions.insert(message.partition.clone(), message.offset + 1);
             bytes += size_of::<Change>() + message.key.len();

@@ -33,6 +33,7 @@ const DIALECT: Dialect = Dialect {
     row_limit: None,
     merges_late: true,
     batch_bytes: 32 << 20,
+    batch_rows: usize::MAX,
     batch_interval: Duration::from_secs(1),
     audit_interval: Duration::from_secs(60),
 };

@@ -37,6 +37,7 @@ const DIALECT: Dialect = Dialect {
     row_limit: None,
     merges_late: false,
     batch_bytes: 32 << 20,
+    batch_rows: usize::MAX,
     batch_interval: Duration::from_secs(5 * 60),
     audit_interval: Duration::from_secs(60 * 60),
 };

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use spoke_proto::{ColumnType, Error, Result, Row};
-use spoke_warehouse::duckdb::{Engine, READ_PATIENCE};
+use spoke_warehouse::duckdb::{Engine, READ_PATIENCE, ROW_GROUP};
 use spoke_warehouse::{Endpoint, RowSink};
 
 use super::columnar::record_batch;
@@ -20,7 +20,9 @@ const DIALECT: Dialect = Dialect {
     can_hold: |_| true,
     row_limit: None,
     merges_late: false,
-    batch_bytes: 32 << 20,
+    batch_bytes: 48 << 20,
+    // A whole group is written once. Parts of groups are written again, to merge them.
+    batch_rows: ROW_GROUP,
     // The file is free for others in between.
     batch_interval: Duration::from_secs(5),
     audit_interval: Duration::from_secs(300),

@@ -29,6 +29,7 @@ const DIALECT: Dialect = Dialect {
     row_limit: Some(RowLimit { bytes: 7400, cost }),
     merges_late: false,
     batch_bytes: 8 << 20,
+    batch_rows: usize::MAX,
     batch_interval: Duration::ZERO,
     audit_interval: Duration::from_secs(30),
 };

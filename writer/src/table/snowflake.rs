@@ -35,6 +35,7 @@ const DIALECT: Dialect = Dialect {
     row_limit: None,
     merges_late: false,
     batch_bytes: 32 << 20,
+    batch_rows: usize::MAX,
     // Each of these wakes the warehouse, which is then paid for a minute at least.
     batch_interval: Duration::from_secs(5 * 60),
     audit_interval: Duration::from_secs(6 * 60 * 60),

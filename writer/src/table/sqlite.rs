@@ -25,6 +25,7 @@ pub const DIALECT: Dialect = Dialect {
     row_limit: None,
     merges_late: false,
     batch_bytes: 1 << 20,
+    batch_rows: usize::MAX,
     batch_interval: Duration::ZERO,
     audit_interval: Duration::from_secs(10),
 };

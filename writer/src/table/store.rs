@@ -28,8 +28,9 @@ pub struct Dialect {
     pub row_limit: Option<RowLimit>,
     /// A table holds several versions of a row for a while, so users read every table through a view.
     pub merges_late: bool,
-    /// The memory that a batch may take, and how long to wait for it to fill.
+    /// The memory that a batch may take, the changes that it may hold, and how long to wait for it to fill.
     pub batch_bytes: usize,
+    pub batch_rows: usize,
     pub batch_interval: Duration,
     /// How often to look, while idle, whether the tables are still as Spoke left them.
     pub audit_interval: Duration,

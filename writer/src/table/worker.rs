@@ -82,7 +82,7 @@ pub fn run(ctx: &StageContext, target: &Target, health: &mut Health) -> Result<R
         worker.look_around()?;
         let done = worker.follower.drained()? && worker.slots.values().all(is_settled);
         if !done {
-            let batch = worker.follower.next(dialect.batch_bytes, linger);
+            let batch = worker.follower.next_at_most(dialect.batch_rows, dialect.batch_bytes, linger);
             match batch {
                 Ok(batch) => worker.deliver(batch)?,
                 Err(error) if error.is(ErrorKind::OutOfRange) => {
