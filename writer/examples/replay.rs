@@ -1,6 +1,6 @@
 //! Times a target's load from the embedded log beside that system's own bulk load of the same rows.
 //!
-//! `cargo run --release -p spoke-writer --example replay -- sqlite|postgres|clickhouse|duckdb [CONTACTS]`
+//! `cargo run --release -p spoke-writer --features delta --example replay -- sqlite|postgres|clickhouse|duckdb|delta [CONTACTS]`
 
 #[expect(dead_code, reason = "the conformance suite uses the rest")]
 #[path = "../tests/suite/tables/pipeline.rs"]
@@ -14,7 +14,7 @@ use pipeline::Pipeline;
 use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
 use spoke_proto::{Column, ColumnType, Schema};
-use spoke_test_services::{clickhouse, duckdb, postgres};
+use spoke_test_services::{clickhouse, delta, duckdb, postgres};
 use spoke_writer::TargetSettings;
 
 const PROPERTIES: usize = 400;
@@ -54,7 +54,13 @@ fn main() {
             sql(&format!("COPY contacts_all TO '{}'; CREATE TABLE bulk AS FROM contacts_all LIMIT 0", dump.display()));
             (ours, timed(|| sql(&format!("COPY bulk FROM '{}'", dump.display()))))
         }
-        _ => panic!("name sqlite, postgres, clickhouse or duckdb"),
+        "delta" => {
+            let (pipeline, ours) = replay(TargetSettings::new("delta+file:lake"), contacts);
+            // Delta Lake has no views, so the live rows are a second table.
+            let [all, live] = ["contacts_all", "contacts"].map(|name| pipeline.dir.path().join("lake").join(name));
+            (ours, delta::time_copies(&[&all, &live]))
+        }
+        _ => panic!("name sqlite, postgres, clickhouse, duckdb or delta"),
     };
     println!("bulk load {theirs:.2?}; Spoke has {:.2} of its speed", theirs.div_duration_f64(ours));
 }

@@ -1,6 +1,11 @@
 //! Delta Lake on a local folder and on moto's S3, read and changed with Python's `deltalake`.
 
-use crate::sealed::{Sealed, ask};
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use crate::output;
+use crate::sealed::{self, Sealed, ask};
 
 pub static DELTA: Sealed = Sealed::new(include_str!("delta_front.py"));
 
@@ -15,4 +20,10 @@ pub fn query(root: &str, sql: &str) -> String {
 /// `rows`.
 pub fn python(root: &str, code: &str) -> String {
     ask(root, &format!("PYTHON {code}"))
+}
+
+/// How long `deltalake` takes to write copies of these local tables, each from one Parquet file.
+pub fn time_copies(tables: &[&Path]) -> Duration {
+    let printed = output(Command::new(sealed::python()).args(["-c", include_str!("delta_copy.py")]).args(tables));
+    Duration::from_secs_f64(printed.trim().parse().unwrap())
 }

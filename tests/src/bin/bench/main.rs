@@ -86,7 +86,7 @@ impl Bench {
             Row::Kafka => kafka::stages(self),
             Row::Latency => kafka::latency(self),
             Row::Targets => {
-                for system in ["sqlite", "postgres", "clickhouse", "duckdb"] {
+                for system in ["sqlite", "postgres", "clickhouse", "duckdb", "delta"] {
                     example(system, "replay", &[system, &self.size(100_000).to_string()]);
                 }
             }
