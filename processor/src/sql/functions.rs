@@ -144,6 +144,14 @@ fn generic(name: &str, mut arguments: Vec<Term>, span: Span) -> Checked<Term> {
                 arguments.into_iter().enumerate().map(member).collect::<Checked<Vec<_>>>()?,
             ))
         }
+        ("unnest" | "hop", _) => {
+            Err(fault(span, format!("{name} gives rows, so it belongs in FROM")).hint(match name {
+                "hop" => {
+                    "Write it as in: select w.window_start from calls c, hop(c.hs_timestamp, '14 days', '7 days') w"
+                }
+                _ => "Write it as in: select c._id, u.value from contacts c, unnest(c.hs_buying_role) u",
+            }))
+        }
         _ if OTHERS.split_whitespace().any(|known| known == name) => Err(wrong_count(name, span)),
         _ => {
             if let Some((_, instead)) = ELSEWHERE.iter().find(|(other, _)| *other == name) {

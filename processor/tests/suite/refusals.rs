@@ -30,6 +30,7 @@ fn an_error_points_into_the_sql_and_says_what_to_do() {
         ("select _id, lowr(stage) from deals", "lowr", "did you mean \"lower\"?"),
         ("select _id, to_char(closedate, 'YYYY') from deals", "to_char", "strftime"),
         ("select _id from deals where closedate > now() + interval '-1 day 2 hours'", "'-1 day 2 hours'", "negative"),
+        ("select unnest(tags) from deals", "unnest", "belongs in FROM"),
         ("select _id, random() from deals", "random", "no function"),
         ("select _id, load_extension('x') from deals", "load_extension", "no function"),
         ("select * from sqlite_master", "sqlite_master", "no stream"),
