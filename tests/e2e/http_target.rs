@@ -50,6 +50,18 @@ print(s.Webhook(sys.argv[1]).verify(sys.argv[2], json.loads(sys.argv[3]))['op'])
 }
 
 #[test]
+fn a_row_says_which_values_are_cleared() {
+    let (sim, receiver) = (account(2), Receiver::start(|_| (200, String::new())));
+    let id = sim.ids("contacts")[0];
+    sim.edit("contacts", id, &[("city", "Tromsø")]);
+    let pipeline = pipeline(&sim, Backend::Embedded, &receiver, "body = \"row\"");
+    pipeline.run(&["run", "--once"]).exits(0);
+    sim.clear("contacts", id, "city");
+    pipeline.run(&["run", "--once"]).exits(0);
+    assert_eq!(receiver.posted()[0].json().get("city"), Some(&json!(null)));
+}
+
+#[test]
 fn a_refused_row_is_set_aside_until_it_is_retried() {
     let (sim, strict) = (account(10), Arc::new(AtomicBool::new(true)));
     let (bad, refusing) = (sim.ids("contacts")[4].to_string(), strict.clone());

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use spoke_proto::codec::{Codec, EventFormat, write_json_row};
 use spoke_proto::schema::{SOURCE_ID, SOURCE_STREAM};
-use spoke_proto::{Event, Op, Reason, Row, StreamKind};
+use spoke_proto::{Event, Op, Reason, Row, Schema, StreamKind};
 
 use super::Body;
 
@@ -35,11 +35,13 @@ impl Parcel {
         let (version, op) = (event.version, event.op.code().to_owned());
         let body = match (body, &event.after) {
             (Body::Event, _) => codec.encode(EventFormat::Json, &event),
-            (Body::Row, Some(row)) => write_json_row(schema, row).into_bytes(),
+            (Body::Row, Some(row)) => {
+                // A receiver that patches its copy clears only what it is told is null.
+                let empty = schema.columns.iter().enumerate().filter(|(at, _)| row.get(*at).is_none());
+                row_with(schema, row, empty.map(|(_, column)| format!("{}:null", serde_json::json!(column.name))))
+            }
             (Body::Row, None) => {
-                let json = write_json_row(schema, &key_only(event.before.unwrap_or_default()));
-                let rest = if json == "{}" { "}".to_owned() } else { format!(",{}", &json[1..]) };
-                format!("{{\"_deleted\":true{rest}").into_bytes()
+                row_with(schema, &key_only(event.before.unwrap_or_default()), ["\"_deleted\":true".to_owned()])
             }
         };
         Self { stream: schema.stream.clone(), key, version, op, body, record }
@@ -58,4 +60,11 @@ impl Parcel {
     pub fn subject(&self) -> String {
         format!("{}/{}", self.stream, self.key)
     }
+}
+
+/// A row as JSON, with more members after its own.
+fn row_with(schema: &Schema, row: &Row, more: impl IntoIterator<Item = String>) -> Vec<u8> {
+    let json = write_json_row(schema, row);
+    let own = (json != "{}").then(|| json[1..json.len() - 1].to_owned());
+    format!("{{{}}}", Vec::from_iter(own.into_iter().chain(more)).join(",")).into_bytes()
 }
