@@ -6,7 +6,7 @@ use spoke_log::Log;
 use spoke_proto::stored::from_bytes;
 use spoke_proto::{Column, Result, Row, Schema, StreamKind};
 
-use crate::engine::{inputs_of, try_once};
+use crate::engine::{inputs_of, position_of, try_once};
 use crate::sql::{self, Mode, Sources, SqlError};
 use crate::store::{Clocks, Definition, definitions, keys};
 use crate::{QuerySettings, STAGE};
@@ -46,6 +46,25 @@ pub fn check(
         (compiled.name, report)
     };
     sql::compile(queries, inputs_of(sources)).into_iter().map(report).collect()
+}
+
+/// A sentence for each column of a query's layout that its stream has under another name, because its type changed.
+pub fn retyped_columns(published: &Schema, layout: &Schema) -> Vec<String> {
+    let mut public = published.clone();
+    public.evolve(layout);
+    let tell = |column: &Column| {
+        let now = &public.columns[position_of(&public, column)?];
+        let first = public.columns.iter().find(|first| first.name == column.name && first.ty != column.ty)?;
+        Some(format!(
+            "\"{name}\" changed its type from {} to {}, so topics, targets and syncs have it as \"{}\". \
+             There \"{name}\" holds only the values that fit the old type. To keep the name, cast it or rename the query",
+            first.ty.name(),
+            now.ty.name(),
+            now.name,
+            name = column.name,
+        ))
+    };
+    layout.columns.iter().filter_map(tell).collect()
 }
 
 /// The streams, other than queries, that the enabled queries read. SQL that does not parse reads none.

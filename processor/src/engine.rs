@@ -23,6 +23,7 @@ use spoke_log::{State, crash_point};
 use spoke_proto::status::Phase;
 use spoke_proto::{Error, ErrorKind, Result, Row, Schema, StreamKind, reject};
 use table::Table;
+pub use table::position_of;
 use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -264,6 +265,11 @@ fn start(compiled: Compiled, settings: &Queries, earlier: &[Running], db: &Db, s
             None => store.stream(&relation.stream).is_some_and(is_ready),
         };
         let has_inputs = plan.reads.keys().all(is_ready);
+        let edited =
+            store.stream(&compiled.name).filter(|held| held.definition().layout.as_ref() != Some(&plan.layout));
+        for note in edited.iter().flat_map(|held| crate::retyped_columns(held.schema(), &plan.layout)) {
+            tracing::warn!(query = compiled.name, "{note}");
+        }
         match store.declare(plan.layout.clone()) {
             Err(error) if matches!(error.kind, ErrorKind::Settings | ErrorKind::Failed) => work.failure = Some(error),
             Err(error) => return Err(error.into()),

@@ -11,7 +11,7 @@ mod settings;
 mod sql;
 mod store;
 
-pub use check::{QueryReport, check, inputs, inputs_among, query, stored_layouts};
+pub use check::{QueryReport, check, inputs, inputs_among, query, retyped_columns, stored_layouts};
 pub use run::run;
 pub use settings::QuerySettings;
 pub use sql::{Mode, SqlError};

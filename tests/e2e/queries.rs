@@ -79,3 +79,22 @@ fn the_examples_run_on_a_simulated_account() {
         pipeline.select("select count(*) from deals where hs_is_closed is not 1").unwrap()
     );
 }
+
+#[test]
+fn a_column_that_an_edit_retypes_is_named_and_the_old_one_keeps_what_fits() {
+    let sim = Simulator::start(Config::instant());
+    for (name, amount) in [("whole", "20"), ("cents", "0.5")] {
+        sim.create("deals", &[("dealname", name), ("amount", amount)]);
+    }
+    let settings = |total: &str| {
+        let query = format!("[queries.totals]\nsql = \"select dealname, {total} as total from deals group by 1\"");
+        format!("{}[reader]\nobjects = [\"deals\"]\n{query}", Pipeline::TARGET)
+    };
+    let pipeline = Pipeline::new(&sim, Backend::Embedded, &settings("count(*)"));
+    pipeline.run(&["run", "--once"]).exits(0);
+    pipeline.configure(&settings("sum(amount)"));
+    pipeline.run(&["check"]).exits(0).says("have it as \"total__number\"");
+    pipeline.run(&["run", "--once"]).exits(0).says("total__number");
+    let totals = "select dealname, coalesce(total, 'none'), total__number from totals order by 1";
+    assert_eq!(pipeline.select(totals).unwrap(), ["cents|none|0.5", "whole|20|20"]);
+}

@@ -60,11 +60,12 @@ pub fn run(app: &App) -> Result<Exit> {
         });
         account.is_some()
     });
-    let survey = Survey::take(app, settings, client.as_ref(), published.unwrap_or_default())?;
+    let published = published.unwrap_or_default();
+    let survey = Survey::take(app, settings, client.as_ref(), published.clone())?;
     let plan = survey.plan.as_ref().and_then(|plan| check_reader(plan, &mut report));
     // Without HubSpot's columns, every query and target that names one of its streams would fail for that alone.
     let complete = reader.is_none() || plan.is_some();
-    check_streams(&survey, complete, &mut report);
+    check_streams(&survey, &published, complete, &mut report);
     let layouts: Vec<Schema> = survey.layouts.values().cloned().collect();
     for (name, target) in &targets {
         let subject = format!("targets.{name}");
@@ -127,7 +128,7 @@ fn check_reader<'a>(plan: &'a Result<Plan>, report: &mut Report) -> Option<&'a P
     Some(plan)
 }
 
-fn check_streams(survey: &Survey, complete: bool, report: &mut Report) {
+fn check_streams(survey: &Survey, published: &[Schema], complete: bool, report: &mut Report) {
     let shape = |layout: &Schema| {
         let key: Vec<_> = layout.key.iter().map(|at| layout.columns[*at].name.as_str()).collect();
         if key.is_empty() { "one row".to_owned() } else { format!("keyed by {}", key.join(", ")) }
@@ -140,7 +141,13 @@ fn check_streams(survey: &Survey, complete: bool, report: &mut Report) {
     for (name, query) in &survey.queries {
         let subject = format!("queries.{name}");
         match query {
-            Ok(query) => report.line("ok", &subject, format!("{}; {}", query.mode, shape(&query.layout))),
+            Ok(query) => {
+                report.line("ok", &subject, format!("{}; {}", query.mode, shape(&query.layout)));
+                let earlier = published.iter().filter(|schema| schema.stream == *name);
+                for retyped in earlier.flat_map(|schema| spoke_processor::retyped_columns(schema, &query.layout)) {
+                    report.line("note", &subject, retyped);
+                }
+            }
             Err(_) if !complete => report.line("skipped", &subject, "it needs HubSpot's columns".to_owned()),
             Err(error) => report.fail(&subject, error),
         }
