@@ -34,7 +34,8 @@ pub enum Entry {
     Loaded { stream: String },
     /// The whole row, as it is now.
     Put { stream: String, row: Row, origin: Origin },
-    /// These records were merged into `survivor`, whose `Put` is in the same commit or an earlier one.
+    /// These records were merged into `survivor`, whose `Put` is in the same commit or an earlier one. If the merge
+    /// minted its id, the `Put` comes after this, and that is how the processor tells it from a new record.
     Merge { stream: String, survivor: String, losers: Vec<String> },
     /// A row left a stream that is not an object. `key` is [`Schema::key_of`].
     Remove { stream: String, key: String },

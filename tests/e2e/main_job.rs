@@ -47,7 +47,7 @@ fn changes_arrive(backend: Backend, kafka: &str) {
     assert_eq!(story(&pipeline, "contacts", archived), ["r", "u archived", "u restored"]);
     assert_eq!(story(&pipeline, "contacts", erased), ["r", "d erased", "tombstone"]);
     assert_eq!(story(&pipeline, "contacts", second), ["r", "u merged", "u merged"]);
-    assert_eq!(story(&pipeline, "contacts", survivor), ["c"]);
+    assert_eq!(story(&pipeline, "contacts", survivor), ["c merged"]);
 }
 
 #[test]

@@ -48,7 +48,7 @@ impl Queue {
             return Ok(());
         };
         if !change.cause.is_erasure() {
-            self.fresh.push_back(change.clone());
+            self.fresh.push_back(as_event(change.clone()));
             return Ok(());
         }
         // Whatever the query selected from an erased row would be a new copy of it.
@@ -84,6 +84,14 @@ impl Queue {
         let fresh = std::mem::take(&mut self.fresh);
         self.give_back(fresh, store);
     }
+}
+
+/// A row that carries on from others is an update of them, and no creation.
+fn as_event(mut change: Change) -> Change {
+    if let Some(inherited) = change.inherited.take() {
+        (change.before, change.cause.op) = (Some(inherited), Op::Update.code().to_owned());
+    }
+    change
 }
 
 /// A poll may come upon an old record before the load does, and that is no creation.

@@ -15,6 +15,8 @@ pub struct Change {
     pub key: String,
     pub before: Option<Row>,
     pub after: Option<Row>,
+    /// For a row that is new to its key and yet carries on from others, what event queries take to have come before.
+    pub inherited: Option<Row>,
     pub cause: Cause,
     pub version: i64,
     pub source_ms: i64,
@@ -49,7 +51,31 @@ impl Store {
             keep_merge_flags(&mut row, before.as_ref());
         }
         let (op, reason) = classify(stream.schema(), before.as_ref(), &row, origin);
-        self.change(name, key, before, Some(row), op, reason)
+        let is_new_record = op == Op::Create && stream.schema().kind == StreamKind::Object;
+        let inherited = if is_new_record { self.before_merge(name, &key, &row)? } else { None };
+        let reason = reason.or(inherited.is_some().then_some(Reason::Merged));
+        if let Some(change) = self.change(name, key, before, Some(row), op, reason)? {
+            change.inherited = inherited;
+        }
+        Ok(())
+    }
+
+    /// The held records that were merged into a minted id, as one row. It has each of the survivor's values that any
+    /// of them had, so only what is new to all of them counts as changed.
+    fn before_merge(&self, name: &str, id: &str, survivor: &Row) -> Result<Option<Row>> {
+        let mut all: Option<Row> = None;
+        for (_, loser) in self.pending.read_under::<String>(&keys::merged(name, id, ""), usize::MAX)? {
+            let Some(mut loser) = self.row(name, &loser)? else { continue };
+            keep_merge_flags(&mut loser, None);
+            let all = all.get_or_insert_with(|| loser.clone());
+            for at in survivor.changed_from(all).into_iter().filter(|&at| loser.get(at) == survivor.get(at)) {
+                match survivor.get(at) {
+                    Some(value) => all.set(at, value.clone()),
+                    None => drop(all.take(at)),
+                }
+            }
+        }
+        Ok(all)
     }
 
     /// [`Self::put`] for a row at the positions of the stream's layout.
@@ -64,7 +90,7 @@ impl Store {
 
     /// Replaces a row that is held, for a reason that the processor found itself.
     pub fn update(&mut self, name: &str, key: &str, before: Row, after: Row, reason: Reason) -> Result<()> {
-        self.change(name, key.to_owned(), Some(before), Some(after), Op::Update, Some(reason))
+        self.change(name, key.to_owned(), Some(before), Some(after), Op::Update, Some(reason)).map(drop)
     }
 
     /// Deletes the row of this key, if there is one.
@@ -73,7 +99,7 @@ impl Store {
         if self.progress(name)?.reload.is_some() {
             self.pending.delete(keys::seen(name, key));
         }
-        self.change(name, key.to_owned(), Some(before), None, Op::Delete, reason)
+        self.change(name, key.to_owned(), Some(before), None, Op::Delete, reason).map(drop)
     }
 
     /// Sends a row that is held to a topic that has lost it, under the version that it has.
@@ -116,6 +142,7 @@ impl Store {
         Ok(())
     }
 
+    /// Returns the change as queries will see it, if any reads the stream.
     fn change(
         &mut self,
         name: &str,
@@ -124,10 +151,10 @@ impl Store {
         mut after: Option<Row>,
         op: Op,
         reason: Option<Reason>,
-    ) -> Result<()> {
+    ) -> Result<Option<&mut Change>> {
         let changed = after.as_ref().zip(before.as_ref()).map(|(after, before)| after.changed_from(before));
         if changed.as_ref().is_some_and(Vec::is_empty) {
-            return Ok(());
+            return Ok(None);
         }
         let ts_ms = time::now_ms();
         let version = (self.clocks.version + 1).max(ts_ms * 1000);
@@ -149,9 +176,18 @@ impl Store {
             let reason = reason.map(|reason| reason.name().to_owned());
             let cause = Cause { op: op.code().to_owned(), reason, history: event.is_history(), is_during_load };
             let Event { before, after, .. } = event;
-            self.changes.push(Change { stream: name.to_owned(), key, before, after, cause, version, source_ms });
+            self.changes.push(Change {
+                stream: name.to_owned(),
+                key,
+                before,
+                after,
+                inherited: None,
+                cause,
+                version,
+                source_ms,
+            });
         }
-        Ok(())
+        Ok(self.changes.last_mut().filter(|_| watched))
     }
 
     fn publish(&mut self, name: &str, key: &str, event: &Event) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use spoke_proto::raw::{Entry, Origin};
 
-use crate::crm::{companies, deal, deals, erase, links, load, put, row};
+use crate::crm::{companies, deal, deals, erase, links, load, merge, put, row};
 use crate::rig::Rig;
 
 const WON: &str = "select d._id, before(d.stage) as was, c.name from deals_changes d
@@ -70,4 +70,22 @@ fn an_event_that_the_sql_fails_on_is_set_aside_and_the_next_goes_through() {
     rig.apply([deal("_id=1, stage=big"), deal("_id=2, stage=4")]);
     assert_eq!(rig.rows("sizes"), ["4"]);
     assert_eq!(rig.rows_with("rejects", &["source", "code", "_source_id"]), ["queries.sizes|query_failed|1"]);
+}
+
+#[test]
+fn a_survivor_with_a_minted_id_is_news_only_in_what_none_of_its_records_had() {
+    let mut rig = loaded();
+    rig.query("won", WON);
+    rig.query("created", "select _id from deals_changes where _op = 'c'");
+    rig.query("live", "select _id, stage from deals");
+    rig.apply([deal("_id=4, stage=new")]);
+    rig.apply([merge("deals", "10", &["1", "2"]), deal("_id=10, stage=won")]);
+    assert!(rig.rows("won").is_empty());
+    assert_eq!(rig.story("deals").last().unwrap(), "c 10 merged");
+
+    // Won since the merge, and made of records that were never seen.
+    rig.apply([merge("deals", "11", &["3", "4"]), deal("_id=11, stage=won")]);
+    rig.apply([merge("deals", "12", &["98", "99"]), deal("_id=12, stage=won")]);
+    assert_eq!([rig.rows("won"), rig.rows("created")], [["11|new|", "12||"], ["12", "4"]]);
+    assert_eq!(rig.rows("live"), ["10|won", "11|won", "12|won"]);
 }

@@ -52,7 +52,10 @@ fn chains_of_both_kinds_of_merge_point_at_the_record_that_lives_on() {
         rig.rows_with("deals", &["_id", "_merged", "_merged_into"]),
         ["1|true|6", "2|true|6", "3|true|6", "4|true|6", "5|false|", "6|false|"]
     );
-    assert_eq!(rig.story("deals").iter().filter(|event| event.ends_with("merged")).count(), 5);
+    assert_eq!(
+        rig.story("deals").iter().filter(|event| event.starts_with('u') && event.ends_with("merged")).count(),
+        5
+    );
     assert_eq!(rig.ask("select count(*) from deals_all where _archived"), ["0"]);
 }
 

@@ -161,11 +161,14 @@ impl<'a> Records<'a> {
         };
         read.rejected = row.size() > MAX_ROW_BYTES;
         self.applied.unparsed += u64::from(row.get(UNPARSED).is_some());
+        // A survivor with a minted id follows its merge, or the processor would take it for a new record.
+        let (merged_before, merged_after) = losers.split_at(if held.is_none() { losers.len() } else { 0 });
+        self.merge(id, merged_before, resend)?;
         self.send_row(id, row, origin, held.as_ref(), &read);
         if held.is_none_or(|held| read != Held { changed: read.changed, ..held }) {
             self.hold(id, held, read)?;
         }
-        self.merge(id, &losers, resend)
+        self.merge(id, merged_after, resend)
     }
 
     fn send_row(&mut self, id: u64, mut row: Row, origin: Origin, held: Option<&Held>, read: &Held) {
