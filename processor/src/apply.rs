@@ -35,6 +35,7 @@ pub fn apply(store: &mut Store, entry: Entry) -> Result<()> {
         Entry::Merge { stream, survivor, losers } => merge(store, &stream, survivor, losers),
         Entry::Remove { stream, key } => store.remove(&stream, &key, None),
         Entry::Erase { stream, id } => erase(store, stream, id),
+        Entry::Lag { stream, lag } => store.note_lag(&stream, lag),
         Entry::Clock { now_ms } => {
             store.clocks.hubspot_ms = now_ms;
             Ok(())

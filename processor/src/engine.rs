@@ -8,6 +8,7 @@ mod db;
 mod events;
 mod groups;
 mod maintained;
+mod queue;
 mod running;
 mod table;
 
@@ -15,8 +16,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use db::{Db, Done, Trouble, read_row};
-use events::{Queue, Trigger};
+use events::Trigger;
 use maintained::{Extent, Maintained};
+use queue::Queue;
 pub use running::Round;
 use running::{Running, Work};
 use spoke_log::{State, crash_point};
@@ -27,7 +29,7 @@ pub use table::position_of;
 use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::sql::{self, Compiled, Input, Plan, Queries, SqlError, Strategy, Trial};
+use crate::sql::{self, Compiled, Input, Plan, Queries, SqlError, Strategy, Trial, View};
 use crate::store::{Change, Store, Stream, keys};
 
 /// On a first run the reader declares its streams a moment after the processor starts.
@@ -59,7 +61,7 @@ impl Engine {
             (false, false) => Db::open(&ctx.cache_dir, store.clocks.version, &ctx.stop).map(Some),
         };
         let queues: Vec<_> = settings.keys().map(|name| keys::queue(name)).collect();
-        events::delete_queued(store, keys::QUEUED_EVENTS, |key, _| !queues.iter().any(|queue| key.starts_with(queue)))?;
+        queue::delete_queued(store, keys::QUEUED_EVENTS, |key, _| !queues.iter().any(|queue| key.starts_with(queue)))?;
         let db = db.map_err(Trouble::into_error)?;
         Ok(Self {
             opened: Instant::now(),
@@ -85,8 +87,17 @@ impl Engine {
             let now_ms = store.clocks.now_ms();
             self.queries.iter_mut().for_each(|query| query.tick(now_ms, refresh_now));
         }
+        self.look_ahead(store, round)?;
         self.report(store, round);
         Ok(())
+    }
+
+    fn look_ahead(&mut self, store: &Store, round: Round) -> Result<()> {
+        self.queries.iter_mut().try_for_each(|Running { queue, settings, .. }| {
+            // The reader has ended its run, so what it has not brought is not coming.
+            let patience = if round == Round::Finishing { Duration::ZERO } else { settings.lookup_wait.0 };
+            queue.iter_mut().try_for_each(|queue| queue.look_ahead(store, patience))
+        })
     }
 
     pub fn has_work(&self, round: Round) -> bool {
@@ -131,6 +142,7 @@ impl Engine {
 
     fn advance(&mut self, store: &mut Store, round: Round) -> Done {
         self.absorb(store)?;
+        self.look_ahead(store, round)?;
         for at in 0..self.queries.len() {
             if let Some(db) = self.db.as_ref().filter(|_| self.may_advance(at, round)) {
                 self.queries[at].advance(db, store, &self.erased)?;
@@ -247,6 +259,18 @@ fn is_ready(stream: &Stream) -> bool {
     stream.is_loaded() || matches!(stream.schema().kind, StreamKind::Rejects | StreamKind::Replies)
 }
 
+/// The streams whose rows a query reads, itself or through the queries in `earlier`.
+fn lookups(compiled: &Compiled, earlier: &[Running]) -> BTreeSet<String> {
+    let tables = compiled.plan.iter().flat_map(|plan| plan.reads.keys()).filter(|table| table.view != View::Changes);
+    let mut streams: BTreeSet<String> = tables.map(|table| table.stream.clone()).collect();
+    for query in earlier.iter().rev() {
+        if streams.contains(query.name()) {
+            streams.extend(query.compiled.inputs.iter().cloned());
+        }
+    }
+    streams
+}
+
 /// Declares a query's stream and works out whether it can run. `earlier` holds the queries that it may read.
 fn start(compiled: Compiled, settings: &Queries, earlier: &[Running], db: &Db, store: &mut Store) -> Done<Running> {
     let settings = settings[&compiled.name].clone();
@@ -254,7 +278,8 @@ fn start(compiled: Compiled, settings: &Queries, earlier: &[Running], db: &Db, s
     let upstream = direct().flat_map(|(at, input)| input.upstream.iter().copied().chain([at])).collect();
     let inherited: Vec<u64> = direct().map(|(_, input)| input.fingerprint).collect();
     let fingerprint = xxh3_64(&spoke_proto::stored::to_bytes(&(&settings.sql, &settings.key, inherited)));
-    let queue = compiled.events_of.as_ref().map(|_| Queue::open(&compiled.name, store)).transpose()?;
+    let open_queue = |_| Queue::open(&compiled.name, lookups(&compiled, earlier), store);
+    let queue = compiled.events_of.as_ref().map(open_queue).transpose()?;
     let (mut work, mut signature, mut trigger) = (Work::unknown(Extent::Rebuild), None, None);
     if let Ok(plan) = &compiled.plan {
         if compiled.inputs.contains(reject::STREAM) {

@@ -19,6 +19,9 @@ pub struct QuerySettings {
     /// How long one run may take before it counts as a runaway. The default is 10 s plus 0.2 ms for each input row.
     #[serde(default)]
     pub timeout: Option<Interval>,
+    /// How long an event query holds its events for links, or linked records, that the reader has yet to bring.
+    #[serde(default = "default_lookup_wait")]
+    pub lookup_wait: Interval,
     /// `false` stops the query and deletes nothing.
     #[serde(default = "enabled")]
     pub enabled: bool,
@@ -28,8 +31,19 @@ fn default_refresh() -> Interval {
     Interval::seconds(60)
 }
 
+fn default_lookup_wait() -> Interval {
+    Interval::seconds(300)
+}
+
 impl QuerySettings {
     pub fn new(sql: impl Into<String>) -> Self {
-        Self { sql: sql.into(), key: None, refresh: default_refresh(), timeout: None, enabled: true }
+        Self {
+            sql: sql.into(),
+            key: None,
+            refresh: default_refresh(),
+            timeout: None,
+            lookup_wait: default_lookup_wait(),
+            enabled: true,
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod events;
 pub mod keys;
+mod lag;
 mod pending;
 mod stream;
 

@@ -48,6 +48,21 @@ pub enum Entry {
     Loading { stream: String },
     /// `Loading` under other keys. It replaces even the rows of an append-only stream, which would be there twice.
     Rekeying { stream: String },
+    /// A stream falls behind the records that it goes with, or catches up. Event queries that look it up wait meanwhile.
+    Lag { stream: String, lag: Lag },
+}
+
+/// Links are read after their records, and a linked record may come with a later poll.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lag {
+    /// The stream lacks rows that go with the changes from here on.
+    Behind,
+    /// It lacks rows that go with the changes which this other stream is behind.
+    BehindWith(String),
+    /// A reading begins that will bring all that it lacks so far.
+    Reading,
+    /// That reading is complete.
+    Read,
 }
 
 /// The messages of one commit, encoded as entries arrive.

@@ -9,15 +9,16 @@ use spoke_proto::{Result, Schema};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use crate::Mode;
 use crate::follow::links::Links;
 use crate::follow::{Follower, Subject, history};
 use crate::job::{Health, Job, Work};
 use crate::object::Object;
 use crate::select::{ChosenLink, ChosenObject, Selection};
 use crate::services::Services;
-use crate::state::Ledger;
 use crate::state::keys::Note;
 use crate::state::records::{Dependents, subject};
+use crate::state::{Ledger, lag};
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(500);
 
@@ -39,8 +40,9 @@ impl Crew {
     pub async fn assemble(services: &Arc<Services>, selection: Selection) -> Result<Self> {
         let link = |chosen: &ChosenLink| {
             let layout = Arc::new(Schema::link(&chosen.from.name, &chosen.to.name));
-            let reads_to = selection.object(&chosen.to.name).is_some();
-            (Links { chosen: chosen.clone(), layout, reads_to }, Arc::new(Notify::new()))
+            let to = selection.object(&chosen.to.name);
+            let (reads_to, polls_to) = (to.is_some(), to.is_some_and(|to| to.mode != Mode::Initial));
+            (Links { chosen: chosen.clone(), layout, reads_to, polls_to }, Arc::new(Notify::new()))
         };
         let links: Vec<_> = selection.links.iter().map(link).collect();
         let mut crew = Self { objects: Vec::new(), followers: Vec::new(), teams: Vec::new(), selection };
@@ -50,6 +52,8 @@ impl Crew {
             }
             crew.add(services, chosen, &links);
         }
+        let followed = crew.streams().map(str::to_owned).collect();
+        services.store.with(move |ledger| lag::give_up_others(ledger, &followed)).await?;
         // An earlier crew's problems are for the new jobs to find again.
         crew.streams().for_each(|stream| services.ctx.board.healed(&subject(stream)));
         for (stream, error) in &crew.selection.unreachable {

@@ -254,32 +254,42 @@ impl Follower {
     }
 
     async fn read_queue(&self) -> Result<()> {
-        let mut any = false;
+        while self.store().catch_up(self.name(), Box::pin(self.pass_over_queue())).await? {
+            self.store().flush().await?;
+        }
+        Ok(())
+    }
+
+    /// Goes through the queued ids once, so that it ends however fast they come. Returns whether there were any.
+    async fn pass_over_queue(&self) -> Result<bool> {
         if let Subject::Links(links) = &self.subject {
-            let queue = pairs::reverse_queue(self.name());
-            while let Some((ids, asked)) = self.queued(&queue).await? {
+            let (queue, mut left) = (pairs::reverse_queue(self.name()), ALL_IDS);
+            while let Some((ids, asked)) = self.queued(&queue, &mut left).await? {
                 let update = links.find_sources(&self.object.services.client, &ids).await?;
                 self.store().with(update).await?;
                 self.dequeue(&queue, ids, asked).await?;
             }
         }
-        while let Some((ids, asked)) = self.queued(self.name()).await? {
+        let mut left = ALL_IDS;
+        while let Some((ids, asked)) = self.queued(self.name(), &mut left).await? {
             let batches: Vec<_> = ids.chunks(self.batch_size()).map(Batch::of).collect();
             try_join_all(batches.into_iter().map(|batch| self.read(batch, Purpose::Poll.into()))).await?;
             self.dequeue(self.name(), ids, asked).await?;
-            any = true;
         }
-        if any { self.store().flush().await } else { Ok(()) }
+        Ok(left != ALL_IDS)
     }
 
-    /// The next ids on a queue, if there are any, and the moment at which they were on it.
-    async fn queued(&self, queue: &str) -> Result<Option<(Vec<u64>, Ticket)>> {
-        let (queue, limit) = (queue.to_owned(), 4 * self.batch_size());
+    /// The next ids on a queue, if there are any, and the moment at which they were on it. `left` moves past them.
+    async fn queued(&self, queue: &str, left: &mut Range<u64>) -> Result<Option<(Vec<u64>, Ticket)>> {
+        let (queue, range, limit) = (queue.to_owned(), left.clone(), 4 * self.batch_size());
         let look = move |ledger: &mut Ledger| {
-            let entries = ledger.entries::<1, Ticket>(Table::Queue, &queue, ALL_IDS, limit)?;
-            Ok((!entries.is_empty()).then(|| (entries.iter().map(|([id], _)| *id).collect(), ledger.stamp())))
+            let entries = ledger.entries::<1, Ticket>(Table::Queue, &queue, range, limit)?;
+            Ok((Vec::from_iter(entries.iter().map(|([id], _)| *id)), ledger.stamp()))
         };
-        self.store().with(look).await
+        let (ids, asked) = self.store().with(look).await?;
+        let Some(last) = ids.last() else { return Ok(None) };
+        left.start = last + 1;
+        Ok(Some((ids, asked)))
     }
 
     async fn dequeue(&self, queue: &str, ids: Vec<u64>, asked: Ticket) -> Result<()> {

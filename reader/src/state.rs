@@ -2,6 +2,7 @@
 
 pub mod held;
 pub mod keys;
+pub mod lag;
 pub mod pairs;
 pub mod records;
 mod store;

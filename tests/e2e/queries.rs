@@ -1,8 +1,9 @@
 //! Continuous queries in the whole pipeline.
 
 use std::fs;
+use std::time::Duration;
 
-use spoke_simulator::{Config, Kind, Property, Simulator};
+use spoke_simulator::{Config, Endpoint, Fault, Kind, MergeMode, Property, Simulator, When};
 use spoke_tests::topics::assert_each_change_once;
 use spoke_tests::{Backend, Pipeline, Process, equal, repository, scaled, wait_for};
 
@@ -97,4 +98,53 @@ fn a_column_that_an_edit_retypes_is_named_and_the_old_one_keeps_what_fits() {
     pipeline.run(&["run", "--once"]).exits(0).says("total__number");
     let totals = "select dealname, coalesce(total, 'none'), total__number from totals order by 1";
     assert_eq!(pipeline.select(totals).unwrap(), ["cents|none|0.5", "whole|20|20"]);
+}
+
+const WON: &str = r#"
+[reader]
+objects = ["deals", "companies"]
+poll_interval = "200ms"
+
+[queries.won]
+sql = """select d.dealname, c.name from deals_changes d
+left join deals_to_companies l on l.from_id = d._id left join companies c on c._id = l.to_id
+where changed(d.dealstage) and d.dealstage = 'closedwon'"""
+"#;
+
+#[test]
+fn a_won_deal_comes_once_with_its_new_company_through_a_kill_and_a_merge() {
+    let sim = Simulator::start(Config::instant().records("deals", 3).records("companies", 2));
+    let pipeline = Pipeline::new(&sim, Backend::Embedded, &[Pipeline::TARGET, WON].concat());
+    let win = |name: &str| {
+        let company = sim.create("companies", &[("name", name)]);
+        let deal = sim.create("deals", &[("dealname", name), ("dealstage", "closedwon")]);
+        sim.link("deals", deal, "companies", company);
+        deal
+    };
+    let won = "select dealname, name from won order by 1";
+    pipeline.run(&["run", "--once"]).exits(0);
+    let first = win("a");
+    sim.inject(Fault::Delay(Duration::from_millis(400)), When::always().endpoint(Endpoint::AssociationRead));
+    pipeline.run(&["run", "--once"]).exits(0);
+    assert_eq!(pipeline.select(won).unwrap(), ["a|a"]);
+
+    sim.clear_faults();
+    sim.inject(Fault::Hang, When::always().endpoint(Endpoint::AssociationRead));
+    sim.inject(Fault::Hang, When::always().endpoint(Endpoint::Search).object("companies"));
+    let second = win("b");
+    let killed = pipeline.start(&["run"]);
+    pipeline.wait_for_rows("select count(*) from deals", &[5]);
+    drop(killed);
+
+    // The link now comes well before the company.
+    sim.clear_faults();
+    sim.inject(Fault::Delay(Duration::from_secs(1)), When::next(1).endpoint(Endpoint::Search).object("companies"));
+    let running = pipeline.start(&["run"]);
+    pipeline.wait_for_rows(won, &["a|a", "b|b"]);
+    running.stop().exits(0);
+
+    sim.merge_with("deals", first, second, MergeMode::NewId);
+    pipeline.run(&["run", "--once"]).exits(0);
+    assert_eq!(pipeline.select("select count(*) from deals_all where _merged").unwrap(), ["2"]);
+    assert_eq!(pipeline.select(won).unwrap(), ["a|a", "b|b"]);
 }

@@ -1,16 +1,12 @@
 //! Event queries: one run of the SQL for each change of a stream.
 
-use std::collections::VecDeque;
-use std::ops::ControlFlow;
 use std::time::Duration;
 
 use rusqlite::types::Value as Cell;
-use spoke_log::{State, prefix_end};
 use spoke_proto::raw::Origin;
 use spoke_proto::reject::Reject;
-use spoke_proto::schema::object;
-use spoke_proto::stored::{from_bytes, to_bytes};
-use spoke_proto::{Op, Result, Row, Schema, StreamKind, Value};
+use spoke_proto::stored::to_bytes;
+use spoke_proto::{Row, Schema, Value};
 
 use super::db::{Db, Done, Trouble};
 use super::maintained::output_row;
@@ -18,103 +14,12 @@ use super::table::position_of;
 use crate::apply::set_aside;
 use crate::runtime::to_cell;
 use crate::sql::{Plan, Relation, Strategy, before_name, commas};
-use crate::store::{Change, Store, Stream, keys};
+use crate::store::{Change, Store, keys};
 
-const TAKEN_AT_ONCE: usize = 1000;
 /// One event's rows go into one commit.
 const BYTES_PER_EVENT: usize = 16 << 20;
 /// `_event_id`, `_source_stream` and `_source_id`, which end the layout.
 const OWN_COLUMNS: usize = 3;
-
-/// The changes that wait for an event query. Those that cannot be run at once are committed with the state.
-pub struct Queue {
-    query: String,
-    fresh: VecDeque<Change>,
-    has_stored: bool,
-}
-
-impl Queue {
-    pub fn open(query: &str, store: &Store) -> Result<Self> {
-        let has_stored = !store.pending.read_under::<Change>(&keys::queue(query), 1)?.is_empty();
-        Ok(Self { query: query.to_owned(), fresh: VecDeque::new(), has_stored })
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.fresh.is_empty() && !self.has_stored
-    }
-
-    pub fn offer(&mut self, change: &Change, store: &mut Store) -> Result<()> {
-        let Some(stream) = store.stream(&change.stream).filter(|stream| !is_of_the_past(change, stream)) else {
-            return Ok(());
-        };
-        if !change.cause.is_erasure() {
-            self.fresh.push_back(as_event(change.clone()));
-            return Ok(());
-        }
-        // Whatever the query selected from an erased row would be a new copy of it.
-        self.fresh.retain(|waiting| waiting.key != change.key);
-        self.fresh.push_back(Change { before: stream.schema().key_row(&change.key), ..change.clone() });
-        if self.has_stored {
-            delete_queued(store, &keys::queue(&self.query), |_, waiting| waiting.key == change.key)?;
-        }
-        Ok(())
-    }
-
-    /// The oldest changes. Whoever does not get through them gives the rest back.
-    pub fn take(&mut self, store: &mut Store) -> Result<VecDeque<Change>> {
-        if !self.has_stored {
-            return Ok(std::mem::take(&mut self.fresh));
-        }
-        let stored = store.pending.read_under(&keys::queue(&self.query), TAKEN_AT_ONCE)?;
-        self.has_stored = !stored.is_empty();
-        let (queue_keys, changes): (Vec<_>, _) = stored.into_iter().unzip();
-        queue_keys.into_iter().for_each(|key| store.pending.delete(key));
-        Ok(changes)
-    }
-
-    pub fn give_back(&mut self, changes: VecDeque<Change>, store: &mut Store) {
-        for change in changes {
-            store.pending.write(keys::queued(&self.query, change.version), &change);
-            self.has_stored = true;
-        }
-    }
-
-    /// Must be called before each commit.
-    pub fn keep(&mut self, store: &mut Store) {
-        let fresh = std::mem::take(&mut self.fresh);
-        self.give_back(fresh, store);
-    }
-}
-
-/// A row that carries on from others is an update of them, and no creation.
-fn as_event(mut change: Change) -> Change {
-    if let Some(inherited) = change.inherited.take() {
-        (change.before, change.cause.op) = (Some(inherited), Op::Update.code().to_owned());
-    }
-    change
-}
-
-/// A poll may come upon an old record before the load does, and that is no creation.
-fn is_of_the_past(change: &Change, stream: &Stream) -> bool {
-    let created = change
-        .after
-        .as_ref()
-        .filter(|_| stream.schema().kind == StreamKind::Object)
-        .and_then(|row| row.get(object::CREATED_AT));
-    let is_old = matches!(created, Some(Value::Time(ms)) if *ms < stream.definition().since_ms);
-    change.cause.history || (change.cause.is_during_load && change.cause.op == Op::Create.code() && is_old)
-}
-
-/// Deletes the waiting changes under `prefix` that `unwanted` picks by their key in the state or their content.
-pub fn delete_queued(store: &mut Store, prefix: &[u8], unwanted: impl Fn(&[u8], &Change) -> bool) -> Result<()> {
-    let mut found = Vec::new();
-    store.pending.scan(prefix, &prefix_end(prefix), &mut |key, value| {
-        found.extend(unwanted(key, &from_bytes(value)?).then(|| key.to_vec()));
-        Ok(ControlFlow::Continue(()))
-    })?;
-    found.into_iter().for_each(|key| store.pending.delete(key));
-    Ok(())
-}
 
 /// An event query's statement, whose parameters are the event.
 pub struct Trigger {

@@ -8,8 +8,9 @@ use spoke_proto::status::Phase;
 use spoke_proto::{Error, ErrorKind, Reason};
 
 use super::db::{Db, Done, Trouble};
-use super::events::{Queue, Trigger};
+use super::events::Trigger;
 use super::maintained::{Extent, Maintained};
+use super::queue::Queue;
 use crate::QuerySettings;
 use crate::apply::erase;
 use crate::sql::{Compiled, Plan, Relation, Strategy};
@@ -94,7 +95,7 @@ impl Running {
     pub fn is_settled(&self) -> bool {
         self.plan().is_some()
             && match &self.queue {
-                Some(queue) => queue.is_empty() && self.work.due.is_none(),
+                Some(queue) => !queue.is_ready() && self.work.due.is_none(),
                 None => self.work.due.is_none() && !self.work.has_outbox,
             }
     }
@@ -133,7 +134,7 @@ impl Running {
             && work.failure.is_none()
             && matches!(plan.strategy, Strategy::Incremental(_));
         match &self.queue {
-            Some(queue) => work.due.is_some() || (!queue.is_empty() && has_rested),
+            Some(queue) => work.due.is_some() || (queue.is_ready() && has_rested),
             None => {
                 work.has_outbox
                     || is_light
@@ -263,7 +264,7 @@ impl Running {
         store.finish_load(&self.compiled.name, Some(self.fingerprint))?;
         self.work.due = None;
         let began = Instant::now();
-        while !queue.is_empty() && !store.pending.is_overfull() && began.elapsed() < limit {
+        while queue.is_ready() && !store.pending.is_overfull() && began.elapsed() < limit {
             let mut changes = queue.take(store)?;
             self.work.ran_away = false;
             while !self.work.ran_away

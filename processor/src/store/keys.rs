@@ -28,6 +28,11 @@ pub fn progress(stream: &str) -> Vec<u8> {
     key(b"p", &[], stream.as_bytes())
 }
 
+/// Which changes a stream is behind.
+pub fn lag(stream: &str) -> Vec<u8> {
+    key(b"l", &[], stream.as_bytes())
+}
+
 /// With an empty `row_key`, the prefix of the stream's rows.
 pub fn row(stream: &str, row_key: &str) -> Vec<u8> {
     key(b"r", &[stream], row_key.as_bytes())

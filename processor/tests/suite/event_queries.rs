@@ -1,9 +1,9 @@
 //! Queries over `<stream>_changes`.
 
-use spoke_proto::raw::{Entry, Origin};
+use spoke_proto::raw::{Entry, Lag, Origin};
 
 use crate::crm::{companies, deal, deals, erase, links, load, merge, put, row};
-use crate::rig::Rig;
+use crate::rig::{Rig, wait_for};
 
 const WON: &str = "select d._id, before(d.stage) as was, c.name from deals_changes d
     left join deals_to_companies l on l.from_id = d._id left join companies c on c._id = l.to_id
@@ -88,4 +88,54 @@ fn a_survivor_with_a_minted_id_is_news_only_in_what_none_of_its_records_had() {
     rig.apply([merge("deals", "12", &["98", "99"]), deal("_id=12, stage=won")]);
     assert_eq!([rig.rows("won"), rig.rows("created")], [["11|new|", "12||"], ["12", "4"]]);
     assert_eq!(rig.rows("live"), ["10|won", "11|won", "12|won"]);
+}
+
+fn lag(stream: &str, lag: Lag) -> Entry {
+    Entry::Lag { stream: stream.into(), lag }
+}
+
+#[test]
+fn an_event_waits_for_its_links_and_for_the_records_that_they_lead_to_across_restarts() {
+    let (mut rig, link) = (loaded(), links().stream);
+    rig.query("won", WON);
+    rig.query("indirect", "select d._id, o.name from deals_changes d join owned o on o.from_id = d._id");
+    rig.query("owned", "select from_id, to_id, name from deals_to_companies join companies on _id = to_id");
+    rig.query("seen", "select _id from deals_changes");
+    rig.query("counted", "select count(*) from won");
+    rig.run();
+    let mut step = |entries: Vec<Entry>, stream: &str, rows: usize| {
+        let processor = rig.start(false);
+        rig.send(entries);
+        wait_for(stream, || rig.rows(stream).len() == rows);
+        processor.stop().unwrap();
+        [rig.rows("won"), rig.rows("indirect"), rig.rows("counted")].concat()
+    };
+    assert_eq!(step(vec![lag(&link, Lag::Behind), deal("_id=4, stage=won")], "seen", 1), ["0"]);
+    let reading = vec![
+        lag(&link, Lag::Reading),
+        lag(&link, Lag::Behind),
+        deal("_id=5, stage=won"),
+        put(&links(), "from_id=4, to_id=9"),
+        lag("companies", Lag::BehindWith(link.clone())),
+        lag(&link, Lag::Read),
+    ];
+    assert_eq!(step(reading, "seen", 2), ["0"]);
+    let poll = vec![lag("companies", Lag::Reading), put(&companies(), "_id=9, name=New"), lag("companies", Lag::Read)];
+    assert_eq!(step(poll, "won", 1), ["4||New", "4|New", "1"]);
+    let reading = vec![lag(&link, Lag::Reading), put(&links(), "from_id=5, to_id=7"), lag(&link, Lag::Read)];
+    assert_eq!(step(reading, "won", 2), ["4||New", "5||Acme", "4|New", "5|Acme", "2"]);
+}
+
+#[test]
+fn links_that_never_come_hold_an_event_only_until_the_run_ends_or_the_wait_is_over() {
+    let mut rig = loaded();
+    rig.query("won", WON);
+    rig.apply([lag(&links().stream, Lag::Behind), deal("_id=4, stage=won")]);
+    assert_eq!(rig.rows("won"), ["4||"]);
+
+    rig.query("won", WON).lookup_wait = "200ms".parse().unwrap();
+    rig.send([deal("_id=5, stage=won")]);
+    let processor = rig.start(false);
+    wait_for("the event", || rig.rows("won").len() == 2);
+    processor.stop().unwrap();
 }

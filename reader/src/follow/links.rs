@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use spoke_hubspot::{Client, Link, Purpose};
-use spoke_proto::raw::Origin;
+use spoke_proto::raw::{Lag, Origin};
 use spoke_proto::schema::link;
 use spoke_proto::{Result, Row, Schema, Value};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -13,7 +13,7 @@ use super::{Batch, Update};
 use crate::object::Reading;
 use crate::select::ChosenLink;
 use crate::state::records::{enqueue, held, live_ids};
-use crate::state::{Ledger, pairs};
+use crate::state::{Ledger, lag, pairs};
 
 #[derive(Clone)]
 pub struct Links {
@@ -21,6 +21,8 @@ pub struct Links {
     pub layout: Arc<Schema>,
     /// Whether the `to` object is read, so that what is held of it is current.
     pub reads_to: bool,
+    /// Whether it is also polled, so that a record which is not held may come soon.
+    pub polls_to: bool,
 }
 
 /// By `from` id.
@@ -30,10 +32,12 @@ impl Links {
     pub(super) async fn read(&self, client: &Client, batch: Batch, reading: Reading) -> Result<Update> {
         let listed = client.links(reading.purpose, &self.chosen.from, &self.chosen.to, &batch.ids).await?;
         let links = self.clone();
-        Ok(Box::new(move |ledger| links.apply(ledger, &batch, listed, reading.resend)))
+        Ok(Box::new(move |ledger| links.apply(ledger, &batch, listed, reading)))
     }
 
-    fn apply(&self, ledger: &mut Ledger, batch: &Batch, listed: Listed, resend: bool) -> Result<()> {
+    fn apply(&self, ledger: &mut Ledger, batch: &Batch, listed: Listed, reading: Reading) -> Result<()> {
+        let (resend, to) = (reading.resend, &self.chosen.to.name);
+        let mut leads_to_unknown = false;
         let (mut live, mut before) = (BTreeSet::new(), BTreeMap::new());
         for range in &batch.ranges {
             live.extend(live_ids(ledger, &self.chosen.from.name, range.clone(), usize::MAX)?);
@@ -43,22 +47,23 @@ impl Links {
         let origin = if resend { Origin::Load } else { Origin::Change };
         for (from, links) in listed.into_iter().filter(|(from, _)| was_asked(*from) && live.contains(from)) {
             for link in links {
-                if !self.is_gone(ledger, link.to_id)? {
+                let end = if self.reads_to { held(ledger, to, link.to_id)? } else { None };
+                if end.is_none_or(|end| end.is_live()) {
                     let (pair, hash) = ([from, link.to_id], hash_of(&link));
                     if before.remove(&pair) != Some(hash) || resend {
                         pairs::put(ledger, &self.layout, pair, hash, row(from, &link), origin);
+                        leads_to_unknown |= end.is_none();
                     }
                 }
             }
+        }
+        if leads_to_unknown && self.polls_to && reading.purpose == Purpose::Poll {
+            lag::tell(ledger, to, Lag::BehindWith(self.layout.stream.clone()))?;
         }
         for pair in before.into_keys().filter(|[from, _]| was_asked(*from) || !live.contains(from)) {
             pairs::remove(ledger, &self.layout, pair);
         }
         Ok(())
-    }
-
-    fn is_gone(&self, ledger: &Ledger, to: u64) -> Result<bool> {
-        Ok(self.reads_to && held(ledger, &self.chosen.to.name, to)?.is_some_and(|held| !held.is_live()))
     }
 
     /// Queues the records that link to these, by reading the association backwards.

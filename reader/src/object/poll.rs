@@ -52,7 +52,7 @@ impl Object {
             return Ok(());
         }
         let began = self.services.now();
-        let changed = self.poll_now(Purpose::Poll).await?;
+        let changed = self.services.store.catch_up(self.name(), Box::pin(self.poll_now(Purpose::Poll))).await?;
         self.services.share_clock().await?;
         if changed {
             self.services.store.flush().await?;

@@ -1,6 +1,7 @@
 //! The layout of the reader's state: a tag, the stream's name, a zero, then numbers that sort as they count.
 
 pub const ACCOUNT: &[u8] = b"Account";
+pub const LAGGING: &[u8] = b"Lagging";
 pub const SESSION: &[u8] = b"Session";
 
 #[derive(Clone, Copy, Debug)]

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use spoke_proto::raw::{Entry, Origin};
+use spoke_proto::raw::{Entry, Lag, Origin};
 use spoke_proto::reject::{self, Reject};
 use spoke_proto::schema::{UNPARSED, object};
 use spoke_proto::time::DAY_MS;
@@ -12,7 +12,7 @@ use spoke_proto::{MAX_ROW_BYTES, Result, Row, Schema};
 
 use super::held::{Held, Occasion, Standing, Verdict, judge};
 use super::keys::{Note, Table};
-use super::{Ledger, Ticket, pairs};
+use super::{Ledger, Ticket, lag, pairs};
 
 /// Every id. HubSpot's fit a signed 64-bit number.
 pub const ALL_IDS: Range<u64> = 0..u64::MAX;
@@ -161,6 +161,9 @@ impl<'a> Records<'a> {
         };
         read.rejected = row.size() > MAX_ROW_BYTES;
         self.applied.unparsed += u64::from(row.get(UNPARSED).is_some());
+        if origin == Origin::Change && read.is_live() {
+            self.put_links_behind(!losers.is_empty() || held.is_none_or(|held| !held.is_live()))?;
+        }
         // A survivor with a minted id follows its merge, or the processor would take it for a new record.
         let (merged_before, merged_after) = losers.split_at(if held.is_none() { losers.len() } else { 0 });
         self.merge(id, merged_before, resend)?;
@@ -169,6 +172,13 @@ impl<'a> Records<'a> {
             self.hold(id, held, read)?;
         }
         self.merge(id, merged_after, resend)
+    }
+
+    /// Comes before a changed row, whose links are read after it. So are those to it, if it may have gained any.
+    fn put_links_behind(&mut self, either_end: bool) -> Result<()> {
+        let Dependents { links_from, links_to, .. } = self.dependents;
+        let mut links = links_from.iter().chain(links_to.iter().filter(|_| either_end));
+        links.try_for_each(|link| lag::tell(self.ledger, &link.stream, Lag::Behind))
     }
 
     fn send_row(&mut self, id: u64, mut row: Row, origin: Origin, held: Option<&Held>, read: &Held) {

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use spoke_log::{Commit, Positions, Stage, StageContext, crash_point};
-use spoke_proto::raw::{Entry, RawCommit};
+use spoke_proto::raw::{Entry, Lag, RawCommit};
 use spoke_proto::{Context, Error, Result, Schema, Topics, stored};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -227,6 +227,18 @@ impl Store {
             Ok(())
         })
         .await
+    }
+
+    /// Does `reading`, which brings all that `stream` lacks when it begins, and tells the processor so.
+    pub async fn catch_up<T>(&self, stream: &str, reading: impl Future<Output = Result<T>>) -> Result<T> {
+        let tell = |lag| {
+            let stream = stream.to_owned();
+            self.with(move |ledger| super::lag::tell(ledger, &stream, lag))
+        };
+        tell(Lag::Reading).await?;
+        let read = reading.await?;
+        tell(Lag::Read).await?;
+        Ok(read)
     }
 
     /// Returns once all earlier work is durable.

@@ -128,6 +128,7 @@ impl Replica {
         match entry {
             Entry::Layout(layout) => _ = self.layouts.insert(layout.stream.clone(), Arc::new(layout)),
             Entry::Clock { now_ms } => self.clock_ms = now_ms,
+            Entry::Lag { .. } => {}
             Entry::Loading { stream } | Entry::Rekeying { stream } => {
                 assert!(self.layouts.contains_key(&stream), "{stream} began to load with no layout");
                 let keys = self.table(&stream).keys().cloned().collect();
