@@ -5,6 +5,7 @@ use spoke_proto::reject::{self, Reject};
 use spoke_proto::schema::object;
 use spoke_proto::{Error, ErrorKind, MAX_ROW_BYTES, Reason, Result, Row, Schema, StreamKind, Value};
 
+use crate::erase::erase;
 use crate::store::{Store, keys};
 
 /// A `Refused` error means that the entry makes no sense here, and that nothing of it was applied.
@@ -117,23 +118,9 @@ fn merge(store: &mut Store, stream: &str, survivor: String, mut losers: Vec<Stri
     Ok(())
 }
 
-fn take_merged_into(store: &mut Store, stream: &str, id: &str) -> Result<Vec<String>> {
+pub fn take_merged_into(store: &mut Store, stream: &str, id: &str) -> Result<Vec<String>> {
     let found = store.pending.read_under(&keys::merged(stream, id, ""), usize::MAX)?;
     let (index_keys, losers): (Vec<_>, _) = found.into_iter().unzip();
     index_keys.into_iter().for_each(|key| store.pending.delete(key));
     Ok(losers)
-}
-
-/// Removes a record, the records merged into it, and the rows made from any of them.
-pub fn erase(store: &mut Store, stream: String, id: String) -> Result<()> {
-    let mut doomed = vec![(stream, id)];
-    while let Some((stream, key)) = doomed.pop() {
-        store.remove(&stream, &key, Some(Reason::Erased))?;
-        doomed.extend(take_merged_into(store, &stream, &key)?.into_iter().map(|loser| (stream.clone(), loser)));
-        for (index_key, made) in store.pending.read_under(&keys::made_from(&stream, &key), usize::MAX)? {
-            store.pending.delete(index_key);
-            doomed.push(made);
-        }
-    }
-    Ok(())
 }

@@ -8,28 +8,28 @@ mod db;
 mod events;
 mod groups;
 mod maintained;
+mod outbox;
 mod queue;
 mod running;
+mod start;
 mod table;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use db::{Db, Done, Trouble, read_row};
-use events::Trigger;
-use maintained::{Extent, Maintained};
-use queue::Queue;
 pub use running::Round;
-use running::{Running, Work};
+use running::Running;
 use spoke_log::{State, crash_point};
 use spoke_proto::status::Phase;
-use spoke_proto::{Error, ErrorKind, Result, Row, Schema, StreamKind, reject};
+use spoke_proto::{Error, Result, Row, Schema, StreamKind, reject};
+use start::start;
 use table::Table;
 pub use table::position_of;
 use tokio_util::sync::CancellationToken;
-use xxhash_rust::xxh3::xxh3_64;
 
-use crate::sql::{self, Compiled, Input, Plan, Queries, SqlError, Strategy, Trial, View};
+use crate::erase::{erase_doomed, is_any_doomed};
+use crate::sql::{self, Input, Plan, Queries, SqlError, Strategy, Trial};
 use crate::store::{Change, Store, Stream, keys};
 
 /// On a first run the reader declares its streams a moment after the processor starts.
@@ -45,8 +45,8 @@ pub struct Engine {
     tables: Vec<Table>,
     /// The [`Store::shape`] that the queries were compiled for.
     shape: Option<u64>,
-    /// The keys of erased rows, until every query has caught up with them.
-    erased: BTreeSet<String>,
+    /// A row was erased, and not every query has caught up with that.
+    is_erasing: bool,
 }
 
 impl Engine {
@@ -70,7 +70,7 @@ impl Engine {
             queries: Vec::new(),
             tables: Vec::new(),
             shape: None,
-            erased: BTreeSet::new(),
+            is_erasing: false,
         })
     }
 
@@ -111,11 +111,11 @@ impl Engine {
         store.commit()?;
         if let Some(db) = &self.db {
             crash_point("processor.before_cache_commit");
-            let committed = db.commit(store.clocks.version, !self.erased.is_empty());
+            let committed = db.commit(store.clocks.version, self.is_erasing);
             self.guard(committed)?;
         }
         if self.queries.iter().all(|query| query.is_settled() || query.plan().is_none()) {
-            self.erased.clear();
+            self.is_erasing = false;
         }
         self.report(store, round);
         Ok(())
@@ -136,8 +136,32 @@ impl Engine {
 
     /// A query waits for those that it reads, so that it never joins a new result to an old one.
     fn may_advance(&self, at: usize, round: Round) -> bool {
-        let query = &self.queries[at];
-        query.has_work(round) && query.upstream.iter().all(|&input| self.queries[input].is_settled())
+        self.queries[at].has_work(round) && self.has_settled_inputs(at)
+    }
+
+    fn has_settled_inputs(&self, at: usize) -> bool {
+        self.queries[at].upstream.iter().all(|&input| self.queries[input].is_settled())
+    }
+
+    /// Whether it, or a query that it reads, is failing or cannot start.
+    fn is_stuck(&self, at: usize) -> bool {
+        let mut chain = self.queries[at].upstream.iter().chain([&at]).map(|&at| &self.queries[at]);
+        chain.any(|query| query.plan().is_none() || query.work.failure.is_some())
+    }
+
+    /// An erasure does not wait for a query that is stuck, disabled or taken out of the settings.
+    fn erase_from_stopped(&mut self, store: &mut Store) -> Done {
+        let mut goes_on = is_any_doomed(store)?;
+        while std::mem::take(&mut goes_on) {
+            for name in Vec::from_iter(store.streams().map(|stream| stream.name().to_owned())) {
+                let at = self.queries.iter().position(|query| query.name() == name);
+                if at.is_none_or(|at| self.is_stuck(at)) && erase_doomed(store, &name, false)? {
+                    at.zip(self.db.as_ref()).map_or(Ok(()), |(at, db)| self.queries[at].start_over(db))?;
+                    goes_on = true;
+                }
+            }
+        }
+        self.absorb(store)
     }
 
     fn advance(&mut self, store: &mut Store, round: Round) -> Done {
@@ -145,10 +169,15 @@ impl Engine {
         self.look_ahead(store, round)?;
         for at in 0..self.queries.len() {
             if let Some(db) = self.db.as_ref().filter(|_| self.may_advance(at, round)) {
-                self.queries[at].advance(db, store, &self.erased)?;
-                self.absorb(store)?;
+                self.queries[at].advance(db, store)?;
             }
+            // What is still doomed made no difference to the result: it left before, or shows other records by now.
+            if self.queries[at].is_settled() && self.has_settled_inputs(at) {
+                erase_doomed(store, self.queries[at].name(), true)?;
+            }
+            self.absorb(store)?;
         }
+        self.erase_from_stopped(store)?;
         self.queries.iter_mut().filter_map(|query| query.queue.as_mut()).for_each(|queue| queue.keep(store));
         Ok(())
     }
@@ -157,7 +186,7 @@ impl Engine {
     fn absorb(&mut self, store: &mut Store) -> Done {
         let (Some(db), changes) = (&self.db, store.take_changes()) else { return Ok(()) };
         db.set_now(store.clocks.now_ms());
-        self.erased.extend(changes.iter().filter(|change| change.cause.is_erasure()).map(|change| change.key.clone()));
+        self.is_erasing |= changes.iter().any(|change| change.cause.is_erasure());
         for table in &self.tables {
             let touching: Vec<&Change> = changes.iter().filter(|change| table.is_touched_by(change)).collect();
             if touching.is_empty() {
@@ -254,70 +283,6 @@ pub fn inputs_of(schemas: impl IntoIterator<Item = Schema>) -> sql::Inputs {
     [reject::layout()].into_iter().chain(schemas).map(input).collect()
 }
 
-/// Half a load would give totals that were never true.
-fn is_ready(stream: &Stream) -> bool {
-    stream.is_loaded() || matches!(stream.schema().kind, StreamKind::Rejects | StreamKind::Replies)
-}
-
-/// The streams whose rows a query reads, itself or through the queries in `earlier`.
-fn lookups(compiled: &Compiled, earlier: &[Running]) -> BTreeSet<String> {
-    let tables = compiled.plan.iter().flat_map(|plan| plan.reads.keys()).filter(|table| table.view != View::Changes);
-    let mut streams: BTreeSet<String> = tables.map(|table| table.stream.clone()).collect();
-    for query in earlier.iter().rev() {
-        if streams.contains(query.name()) {
-            streams.extend(query.compiled.inputs.iter().cloned());
-        }
-    }
-    streams
-}
-
-/// Declares a query's stream and works out whether it can run. `earlier` holds the queries that it may read.
-fn start(compiled: Compiled, settings: &Queries, earlier: &[Running], db: &Db, store: &mut Store) -> Done<Running> {
-    let settings = settings[&compiled.name].clone();
-    let direct = || earlier.iter().enumerate().filter(|(_, input)| compiled.inputs.contains(input.name()));
-    let upstream = direct().flat_map(|(at, input)| input.upstream.iter().copied().chain([at])).collect();
-    let inherited: Vec<u64> = direct().map(|(_, input)| input.fingerprint).collect();
-    let fingerprint = xxh3_64(&spoke_proto::stored::to_bytes(&(&settings.sql, &settings.key, inherited)));
-    let open_queue = |_| Queue::open(&compiled.name, lookups(&compiled, earlier), store);
-    let queue = compiled.events_of.as_ref().map(open_queue).transpose()?;
-    let (mut work, mut signature, mut trigger) = (Work::unknown(Extent::Rebuild), None, None);
-    if let Ok(plan) = &compiled.plan {
-        if compiled.inputs.contains(reject::STREAM) {
-            store.declare(reject::layout())?;
-        }
-        let is_ready = |relation: &sql::Relation| match earlier.iter().find(|input| input.name() == relation.stream) {
-            Some(input) => input.plan().is_some(),
-            None => store.stream(&relation.stream).is_some_and(is_ready),
-        };
-        let has_inputs = plan.reads.keys().all(is_ready);
-        let edited =
-            store.stream(&compiled.name).filter(|held| held.definition().layout.as_ref() != Some(&plan.layout));
-        for note in edited.iter().flat_map(|held| crate::retyped_columns(held.schema(), &plan.layout)) {
-            tracing::warn!(query = compiled.name, "{note}");
-        }
-        match store.declare(plan.layout.clone()) {
-            Err(error) if matches!(error.kind, ErrorKind::Settings | ErrorKind::Failed) => work.failure = Some(error),
-            Err(error) => return Err(error.into()),
-            Ok(()) if !has_inputs => {}
-            Ok(()) => {
-                let made_for = format!(
-                    "{:x}",
-                    xxh3_64(format!("{fingerprint} {:?} {:?} {:?}", plan.sql, plan.layout, plan.reads).as_bytes())
-                );
-                let holds_stream = store
-                    .stream(&compiled.name)
-                    .is_some_and(|stream| stream.definition().built_by == Some(fingerprint));
-                if holds_stream && (Maintained { db, plan }).is_built(&made_for)? {
-                    work = Work::unknown(Extent::Touched);
-                }
-                let source = earlier.iter().find(|input| Some(input.name()) == compiled.events_of.as_deref());
-                (signature, trigger) = (Some(made_for), Trigger::new(plan, source.and_then(Running::plan), store));
-            }
-        }
-    }
-    Ok(Running { compiled, settings, upstream, fingerprint, signature, trigger, queue, work })
-}
-
 /// Has SQLite prepare a plan's statements, so that its own limits show when the query is checked.
 pub fn rehearse(plan: &Plan) -> Result<(), SqlError> {
     let prepare = || -> Done {
@@ -326,7 +291,7 @@ pub fn rehearse(plan: &Plan) -> Result<(), SqlError> {
             db.sql.execute_batch(&table::definition(relation, read))?;
         }
         let statements = match &plan.strategy {
-            Strategy::Events { changes, .. } => vec![events::statement(plan, changes).0],
+            Strategy::Events { changes } => vec![events::statement(plan, changes).0],
             Strategy::Recompute(_) => vec![plan.sql.clone()],
             Strategy::Incremental(incremental) => {
                 let output = incremental.grouping.iter().map(|grouping| grouping.output.clone());

@@ -3,6 +3,7 @@
 mod apply;
 mod check;
 mod engine;
+mod erase;
 mod intake;
 mod mend;
 mod run;

@@ -17,6 +17,7 @@ mod query;
 mod scope;
 mod select;
 mod term;
+mod trace;
 mod types;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,6 +31,7 @@ pub use scope::{Input, Inputs, Read, Relation, View};
 use sqlparser::ast::Query;
 use sqlparser::tokenizer::Span;
 pub use term::{FoldKind, Sources, commas};
+pub use trace::{trace_of, traced_rows};
 
 use crate::QuerySettings;
 

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use events::Change;
+pub use events::{Change, Made};
 pub use pending::Pending;
 use serde::{Deserialize, Serialize};
 use spoke_log::{Record, StageContext};

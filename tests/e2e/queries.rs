@@ -4,6 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use spoke_simulator::{Config, Endpoint, Fault, Kind, MergeMode, Property, Simulator, When};
+use spoke_tests::receiver::Receiver;
 use spoke_tests::topics::assert_each_change_once;
 use spoke_tests::{Backend, Pipeline, Process, equal, repository, scaled, wait_for};
 
@@ -147,4 +148,39 @@ fn a_won_deal_comes_once_with_its_new_company_through_a_kill_and_a_merge() {
     pipeline.run(&["run", "--once"]).exits(0);
     assert_eq!(pipeline.select("select count(*) from deals_all where _merged").unwrap(), ["2"]);
     assert_eq!(pipeline.select(won).unwrap(), ["a|a", "b|b"]);
+}
+
+#[test]
+fn an_erased_person_leaves_a_querys_history_and_is_not_posted_again() {
+    let (sim, receiver) = (Simulator::start(Config::instant()), Receiver::start(|_| (200, String::new())));
+    let [archived, live, _] =
+        ["a", "b", "c"].map(|name| sim.create("contacts", &[("email", &format!("{name}@x.example")), ("city", name)]));
+    let settings = format!(
+        r#"{}history = true
+[reader]
+objects = ["contacts"]
+[targets.hook]
+url = "{}"
+streams = ["audience"]
+[queries.audience]
+sql = "select email, city from contacts where email is not null"
+key = ["email"]
+[queries.moves]
+sql = "select email, city from audience_changes"
+"#,
+        Pipeline::TARGET,
+        receiver.url
+    );
+    let pipeline = Pipeline::new(&sim, Backend::Embedded, &settings);
+    pipeline.run(&["run", "--once"]).exits(0);
+    sim.archive("contacts", archived);
+    pipeline.run(&["run", "--once", "--sweep"]).exits(0);
+    assert_eq!(pipeline.select("select city from moves").unwrap(), ["a"]);
+    [archived, live].into_iter().for_each(|id| sim.erase("contacts", id));
+    pipeline.run(&["run", "--once", "--sweep"]).exits(0);
+    let cities = "select city from audience_history union all select city from moves";
+    assert_eq!(pipeline.select(cities).unwrap(), ["c"]);
+    let mut posted = Vec::from_iter(receiver.posted()[1..].iter().map(|posted| posted.json()["before"].to_string()));
+    posted.sort();
+    assert_eq!(posted, [r#"{"email":"a@x.example"}"#, r#"{"email":"b@x.example"}"#]);
 }

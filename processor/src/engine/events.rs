@@ -9,12 +9,13 @@ use spoke_proto::stored::to_bytes;
 use spoke_proto::{Row, Schema, Value};
 
 use super::db::{Db, Done, Trouble};
-use super::maintained::output_row;
+use super::maintained::{output_row, sources_in, trace_at};
 use super::table::position_of;
 use crate::apply::set_aside;
+use crate::erase::trace;
 use crate::runtime::to_cell;
 use crate::sql::{Plan, Relation, Strategy, before_name, commas};
-use crate::store::{Change, Store, keys};
+use crate::store::{Change, Made, Store};
 
 /// One event's rows go into one commit.
 const BYTES_PER_EVENT: usize = 16 << 20;
@@ -26,9 +27,6 @@ pub struct Trigger {
     sql: String,
     /// For each column of the row that is a parameter: where the public schema has it, and whether it is the old value.
     columns: Vec<(Option<usize>, bool)>,
-    lookups: Vec<String>,
-    /// Where the changed row holds the id of a record, and of which object.
-    record_ids: Vec<(usize, String)>,
 }
 
 /// The statement, and the column behind each parameter after the event's own three.
@@ -47,23 +45,12 @@ pub fn statement<'a>(plan: &'a Plan, changes: &Relation) -> (String, Vec<(&'a sp
 }
 
 impl Trigger {
-    /// `source` is the plan of the stream whose changes it reads, if that is a query.
-    pub fn new(plan: &Plan, source: Option<&Plan>, store: &Store) -> Option<Self> {
-        let Strategy::Events { changes, lookups } = &plan.strategy else { return None };
+    pub fn new(plan: &Plan, store: &Store) -> Option<Self> {
+        let Strategy::Events { changes } = &plan.strategy else { return None };
         let schema = store.stream(&changes.stream)?.schema();
         let (sql, columns) = statement(plan, changes);
-        let ids = source.into_iter().flat_map(|source| &source.lineage.columns).flat_map(|(name, sources)| {
-            sources
-                .iter()
-                .filter(|(_, column)| column == "_id")
-                .filter_map(|(object, _)| Some((schema.position(name)?, object.clone())))
-        });
-        Some(Self {
-            sql,
-            columns: columns.into_iter().map(|(column, is_before)| (position_of(schema, column), is_before)).collect(),
-            lookups: lookups.clone(),
-            record_ids: ids.collect(),
-        })
+        let columns = columns.into_iter().map(|(column, is_before)| (position_of(schema, column), is_before)).collect();
+        Some(Self { sql, columns })
     }
 
     /// Appends the change's rows. If the SQL fails on it, the change goes to `rejects`. `false` if it ran away.
@@ -87,10 +74,6 @@ impl Trigger {
         };
         // The numbers must not depend on the order in which SQLite happened to find the rows.
         found.sort_by_cached_key(to_bytes);
-        let source = change.after.as_ref().or(change.before.as_ref());
-        let held_ids =
-            self.record_ids.iter().filter_map(|(at, object)| Some((object.clone(), source?.text(*at)?.to_owned())));
-        let held_ids: Vec<_> = held_ids.collect();
         store.message_ms = change.source_ms;
         for (number, (mut row, looked_up)) in found.into_iter().enumerate() {
             let key = format!("{event_id}:{}", number + 1);
@@ -98,9 +81,7 @@ impl Trigger {
                 row.set(at, text.as_str());
             }
             store.put_laid_out(name, row, Origin::Change)?;
-            for (object, id) in looked_up.iter().chain(&held_ids) {
-                store.pending.write(keys::made(object, id, name, &key), &(name, &key));
-            }
+            looked_up.iter().try_for_each(|source| trace(store, source, &Made::new(name, &key)))?;
         }
         Ok(true)
     }
@@ -122,10 +103,7 @@ impl Trigger {
         let (mut found, mut bytes) = (Vec::new(), 0);
         db.select(&self.sql, &parameters, |selected| {
             let row = output_row(selected, 0, columns)?;
-            let mut looked_up = Vec::new();
-            for (at, object) in self.lookups.iter().enumerate() {
-                looked_up.extend(selected.get::<_, Option<String>>(columns.len() + at)?.map(|id| (object.clone(), id)));
-            }
+            let looked_up = sources_in(trace_at(selected, columns.len())?)?;
             bytes += row.size() + 256;
             found.push((row, looked_up));
             if bytes > BYTES_PER_EVENT { Err(Trouble::Query("one event gave too many rows".into())) } else { Ok(()) }

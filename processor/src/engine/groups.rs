@@ -11,10 +11,12 @@ use spoke_proto::stored::{from_bytes, to_bytes};
 use super::db::{Done, Trouble};
 use super::maintained::{Extent, Maintained};
 use crate::runtime::{Exact, Total};
-use crate::sql::{FoldKind, Grouping};
+use crate::sql::{FoldKind, Grouping, trace_of};
 
 /// How many groups to correct in memory before writing them.
 const GROUPS_IN_MEMORY: usize = 10_000;
+/// How many of the rows that leave a group empty are remembered. More than that made a total, and no record's own row.
+const LAST_LEAVERS: i64 = 16;
 
 /// A value of SQLite's, in a form that can be stored in a list. No type of ours is a float.
 #[derive(Serialize, Deserialize)]
@@ -50,6 +52,9 @@ struct Group {
     rows: i64,
     /// For each fold, how many values count, and their sum.
     folds: Vec<(i64, [u8; 32])>,
+    /// The trace of the roots that have just left it, or nearly left it, empty.
+    #[serde(skip)]
+    leavers: String,
 }
 
 pub struct Groups<'a> {
@@ -72,8 +77,13 @@ impl<'a> Groups<'a> {
     pub fn settle(mut self, rows: &str, extent: Extent) -> Done {
         let (db, keys) = (self.query.db, self.grouping.keys);
         let (parts, dirty) = (self.query.table("parts"), self.query.table("dirty"));
-        db.select(&format!("select grp, arguments from {parts} where root in {dirty}"), &[], |part| {
-            self.correct(part.get(0)?, &from_bytes::<Vec<Packed>>(&part.get::<_, Vec<u8>>(1)?)?, -1)
+        db.select(&format!("select grp, arguments, root from {parts} where root in {dirty}"), &[], |part| {
+            let object = self.grouping.shows_text_of.as_ref();
+            let group = self.correct(part.get(0)?, &from_bytes::<Vec<Packed>>(&part.get::<_, Vec<u8>>(1)?)?, -1)?;
+            if let Some(object) = object.filter(|_| group.rows < LAST_LEAVERS) {
+                group.leavers += &trace_of(object, &part.get::<_, String>(2)?);
+            }
+            Ok(())
         })?;
         db.run(&format!("delete from {parts} where root in {dirty}"), [])?;
 
@@ -86,7 +96,7 @@ impl<'a> Groups<'a> {
             let (group, arguments) = (to_bytes(&values[..keys]), &values[keys..]);
             count += 1;
             db.run(&keep, params![row.get::<_, String>(0)?, count, group, to_bytes(arguments)])?;
-            self.correct(group, arguments, 1)
+            self.correct(group, arguments, 1).map(drop)
         })?;
         if keys == 0 && extent > Extent::Touched {
             // A total of no rows is still a row.
@@ -96,7 +106,7 @@ impl<'a> Groups<'a> {
         self.output()
     }
 
-    fn correct(&mut self, key: Vec<u8>, arguments: &[Packed], times: i64) -> Done {
+    fn correct(&mut self, key: Vec<u8>, arguments: &[Packed], times: i64) -> Done<&mut Group> {
         if self.corrected.len() >= GROUPS_IN_MEMORY {
             self.write()?;
         }
@@ -106,7 +116,11 @@ impl<'a> Groups<'a> {
             Entry::Vacant(free) => {
                 let mut find = db.sql.prepare_cached(&format!("select state from {} where grp = ?", self.groups))?;
                 let stored: Option<Vec<u8>> = find.query_row([&key], |row| row.get(0)).optional()?;
-                let empty = || Group { rows: 0, folds: vec![(0, Exact::default().to_blob()); folds.len()] };
+                let empty = || Group {
+                    rows: 0,
+                    folds: vec![(0, Exact::default().to_blob()); folds.len()],
+                    leavers: String::new(),
+                };
                 free.insert(stored.map(|state| from_bytes(&state)).transpose()?.unwrap_or_else(empty))
             }
         };
@@ -135,7 +149,7 @@ impl<'a> Groups<'a> {
                 *sum = Exact::from_blob(*sum).plus_times(Exact::from_blob(*number), times).to_blob();
             }
         }
-        Ok(())
+        Ok(group)
     }
 
     fn write(&mut self) -> Done {
@@ -144,6 +158,8 @@ impl<'a> Groups<'a> {
             db.run(&format!("insert or ignore into {} values (?)", self.touched), [&key])?;
             if group.rows == 0 && self.grouping.keys > 0 {
                 db.run(&format!("delete from {} where grp = ?", self.groups), [&key])?;
+                let name = format!("update {} set leavers = ? where owner = ?", self.query.table("result"));
+                db.run(&name, params![group.leavers, key])?;
             } else {
                 db.run(&format!("insert or replace into {} values (?, ?)", self.groups), [&key, &to_bytes(&group)])?;
             }

@@ -10,20 +10,21 @@ use rusqlite::types::{Value as Cell, ValueRef};
 use rusqlite::{ToSql, params};
 use spoke_log::{State, prefix_end};
 use spoke_proto::stored::{from_bytes, to_bytes};
-use spoke_proto::{MAX_ROW_BYTES, Row, Schema};
-use xxhash_rust::xxh3::xxh3_128;
+use spoke_proto::{Context, MAX_ROW_BYTES, Row, Schema};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use super::db::{Db, Done, Trouble, read_row};
 use super::groups::Groups;
-use crate::sql::{Incremental, Plan, Relation, Strategy};
+use crate::sql::{Incremental, Plan, Relation, Strategy, traced_rows};
 use crate::store::keys;
 
 const TABLES: [(&str, &str); 7] = [
     // Roots whose rows may have changed.
     ("dirty", "k primary key"),
-    ("result", "key primary key, owner, hash"),
+    // `leavers` is the trace of the roots that left a group empty, just before its row is retracted.
+    ("result", "key primary key, owner, hash, leavers"),
     // `row` is null for a delete, and `was` is the hash of the row that it retracts.
-    ("outbox", "key primary key, row, was"),
+    ("outbox", "key primary key, row, was, trace"),
     // What each root contributes to groups.
     ("parts", "root, n, grp, arguments, primary key (root, n)"),
     ("groups", "grp primary key, state"),
@@ -51,6 +52,15 @@ pub struct Maintained<'a> {
     pub plan: &'a Plan,
 }
 
+/// A difference between the result and its stream.
+pub struct Outgoing {
+    pub key: String,
+    /// `None` for a delete.
+    pub row: Option<Row>,
+    /// The streams and keys that the row shows. For a delete, those that left its group empty.
+    pub sources: Vec<(String, String)>,
+}
+
 pub fn table_names(query: &str) -> impl Iterator<Item = String> {
     TABLES.into_iter().map(move |(table, _)| table_name(query, table))
 }
@@ -67,6 +77,12 @@ impl Maintained<'_> {
     /// Until this has been called, the cache does not keep the query's tables.
     pub fn sign(&self, signature: &str) -> Done {
         table_names(&self.plan.layout.stream).try_for_each(|table| self.db.set_note(&table, signature))
+    }
+
+    /// Drops all that the cache holds of the result. Only a rebuild may follow.
+    pub fn forget(&self) -> Done {
+        self.create_tables()?;
+        self.sign("")
     }
 
     pub fn is_built(&self, signature: &str) -> Done<bool> {
@@ -133,25 +149,28 @@ impl Maintained<'_> {
     /// Takes rows out of the result. Every retraction comes before the first addition, so a key may change owners.
     pub fn retract(&self, which: &str) -> Done {
         let (result, outbox) = (self.table("result"), self.table("outbox"));
-        self.db.run(&format!("insert into {outbox} select key, null, hash from {result} where {which}"), [])?;
+        self.db
+            .run(&format!("insert into {outbox} select key, null, hash, leavers from {result} where {which}"), [])?;
         self.db.run(&format!("delete from {result} where {which}"), []).map(drop)
     }
 
     /// A function that adds a row to the result, given its owner, a SELECT's row, and where the output begins in it.
     pub fn adder(&self) -> impl Fn(&dyn ToSql, &rusqlite::Row, usize) -> Done {
         let (layout, outbox) = (&self.plan.layout, self.table("outbox"));
-        let hold = format!("insert or ignore into {} values (?, ?, ?)", self.table("result"));
+        let hold = format!("insert or ignore into {} values (?, ?, ?, null)", self.table("result"));
         let cancel = format!("delete from {outbox} where key = ? and was = ?");
-        let send = format!("insert or replace into {outbox} values (?, ?, null)");
+        let send = format!("insert or replace into {outbox} values (?, ?, null, ?)");
         move |owner, selected, from| {
-            let row = output_row(selected, from, &layout.columns[Schema::FIRST_COLUMN..])?;
+            let columns = &layout.columns[Schema::FIRST_COLUMN..];
+            let (row, trace) = (output_row(selected, from, columns)?, trace_at(selected, from + columns.len())?);
             let (key, bytes) = (layout.key_of(&row), to_bytes(&row));
-            let hash = xxh3_128(&bytes).to_le_bytes();
+            // The same values from other records must be traced anew.
+            let hash = xxh3_128_with_seed(&bytes, xxh3_64(trace.as_bytes())).to_le_bytes();
             if self.db.run(&hold, params![key, owner, hash])? == 0 {
                 return Err(Trouble::DuplicateKey);
             }
             if self.db.run(&cancel, params![key, hash])? == 0 {
-                self.db.run(&send, params![key, bytes])?;
+                self.db.run(&send, params![key, bytes, trace])?;
             }
             Ok(())
         }
@@ -160,7 +179,7 @@ impl Maintained<'_> {
     /// Deletes the stream's rows that the new result lacks.
     fn delete_absent(&self, state: &dyn State) -> Done {
         let prefix = keys::row(&self.plan.layout.stream, "");
-        let delete = format!("insert or ignore into {} values (?, null, null)", self.table("outbox"));
+        let delete = format!("insert or ignore into {} values (?, null, null, null)", self.table("outbox"));
         Ok(state.scan(&prefix, &prefix_end(&prefix), &mut |key, _| {
             self.db.run(&delete, [String::from_utf8_lossy(&key[prefix.len()..])]).map_err(Trouble::into_error)?;
             Ok(ControlFlow::Continue(()))
@@ -168,20 +187,22 @@ impl Maintained<'_> {
     }
 
     /// Takes some keys out of the outbox, with their new rows. None are left once this gives none.
-    pub fn take_outbox(&self) -> Done<Vec<(String, Option<Row>)>> {
+    pub fn take_outbox(&self) -> Done<Vec<Outgoing>> {
         let outbox = self.table("outbox");
-        let mut statement =
-            self.db.sql.prepare_cached(&format!("select key, row from {outbox} order by key limit {OUTBOX_ROWS}"))?;
+        let mut statement = self
+            .db
+            .sql
+            .prepare_cached(&format!("select key, row, trace from {outbox} order by key limit {OUTBOX_ROWS}"))?;
         let (mut rows, mut taken, mut bytes) = (statement.query([])?, Vec::new(), 0);
         while bytes < OUTBOX_BYTES
             && let Some(found) = rows.next()?
         {
             let row = if let ValueRef::Blob(row) = found.get_ref(1)? { Some(from_bytes::<Row>(row)?) } else { None };
             bytes += row.as_ref().map_or(0, Row::size);
-            taken.push((found.get::<_, String>(0)?, row));
+            taken.push(Outgoing { key: found.get(0)?, row, sources: sources_in(trace_at(found, 2)?)? });
         }
         drop(rows);
-        if let Some((last, _)) = taken.last() {
+        if let Some(Outgoing { key: last, .. }) = taken.last() {
             self.db.run(&format!("delete from {outbox} where key <= ?"), [last])?;
         }
         Ok(taken)
@@ -195,4 +216,16 @@ pub fn output_row(selected: &rusqlite::Row, from: usize, columns: &[spoke_proto:
         return Err(Trouble::Query(format!("a row is larger than {} MB", MAX_ROW_BYTES >> 20)));
     }
     Ok(row)
+}
+
+/// The trace that follows a SELECT's other columns. Empty if it has none.
+pub fn trace_at<'a>(selected: &'a rusqlite::Row, at: usize) -> Done<&'a str> {
+    if at >= selected.as_ref().column_count() {
+        return Ok("");
+    }
+    Ok(selected.get_ref(at)?.as_str_or_null().or_failed("a row's trace is not text")?.unwrap_or_default())
+}
+
+pub fn sources_in(trace: &str) -> Done<Vec<(String, String)>> {
+    Ok(traced_rows(trace).or_failed("a row's trace is malformed")?)
 }

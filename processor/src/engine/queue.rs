@@ -23,13 +23,26 @@ pub struct Queue {
     lookups: BTreeMap<String, Option<(i64, Instant)>>,
     /// Later changes than this version wait for a lookup.
     horizon: i64,
+    /// Whether an erasure is an event. It shows the row's key, which must then be no more than ids.
+    tells_erasures: bool,
 }
 
 impl Queue {
-    pub fn open(query: &str, lookups: impl IntoIterator<Item = String>, store: &Store) -> Result<Self> {
+    pub fn open(
+        query: &str,
+        lookups: impl IntoIterator<Item = String>,
+        tells_erasures: bool,
+        store: &Store,
+    ) -> Result<Self> {
         let lookups = lookups.into_iter().map(|stream| (stream, None)).collect();
-        let mut queue =
-            Self { query: query.to_owned(), fresh: VecDeque::new(), first_stored: None, lookups, horizon: i64::MIN };
+        let mut queue = Self {
+            query: query.to_owned(),
+            fresh: VecDeque::new(),
+            first_stored: None,
+            lookups,
+            horizon: i64::MIN,
+            tells_erasures,
+        };
         queue.find_first_stored(store)?;
         Ok(queue)
     }
@@ -64,12 +77,14 @@ impl Queue {
             return Ok(());
         };
         if !change.cause.is_erasure() {
-            self.fresh.push_back(as_event(change.clone()));
+            self.fresh.extend((!change.cause.is_silent).then(|| as_event(change.clone())));
             return Ok(());
         }
         // Whatever the query selected from an erased row would be a new copy of it.
         self.fresh.retain(|waiting| waiting.key != change.key);
-        self.fresh.push_back(Change { before: stream.schema().key_row(&change.key), ..change.clone() });
+        if self.tells_erasures && !change.cause.is_silent {
+            self.fresh.push_back(Change { before: stream.schema().key_row(&change.key), ..change.clone() });
+        }
         if self.first_stored.is_some() {
             delete_queued(store, &keys::queue(&self.query), |_, waiting| waiting.key == change.key)?;
             self.find_first_stored(store)?;

@@ -3,16 +3,15 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use spoke_proto::raw::Origin;
 use spoke_proto::status::Phase;
-use spoke_proto::{Error, ErrorKind, Reason};
+use spoke_proto::{Error, ErrorKind};
 
 use super::db::{Db, Done, Trouble};
 use super::events::Trigger;
 use super::maintained::{Extent, Maintained};
+use super::outbox::Sender;
 use super::queue::Queue;
 use crate::QuerySettings;
-use crate::apply::erase;
 use crate::sql::{Compiled, Plan, Relation, Strategy};
 use crate::store::Store;
 
@@ -176,15 +175,23 @@ impl Running {
         Ok(())
     }
 
-    /// Does what is due, as far as the commit in hand has room. Rows that hold an `erased` id leave as erasures.
-    pub fn advance(&mut self, db: &Db, store: &mut Store, erased: &BTreeSet<String>) -> Done {
+    /// Does what is due, as far as the commit in hand has room.
+    pub fn advance(&mut self, db: &Db, store: &mut Store) -> Done {
         if self.queue.is_some() {
             return self.fire(db, store);
         }
         if !self.work.has_outbox {
             self.settle(db, store)?;
         }
-        self.send_outbox(db, store, erased)
+        self.send_outbox(db, store)
+    }
+
+    /// Rows were erased from its stream while it could not run. A rebuild brings back those that should be there.
+    pub fn start_over(&mut self, db: &Db) -> Done {
+        self.plan().map_or(Ok(()), |plan| Maintained { db, plan }.forget())?;
+        self.work.has_outbox = false;
+        self.work.add(Extent::Rebuild, true);
+        Ok(())
     }
 
     fn settle(&mut self, db: &Db, store: &Store) -> Done {
@@ -223,15 +230,11 @@ impl Running {
         Ok(())
     }
 
-    fn send_outbox(&mut self, db: &Db, store: &mut Store, erased: &BTreeSet<String>) -> Done {
+    fn send_outbox(&mut self, db: &Db, store: &mut Store) -> Done {
         let Some(plan) = self.plan().filter(|_| self.work.has_outbox) else { return Ok(()) };
         let name = self.name();
         let is_built = store.stream(name).is_some_and(|stream| stream.definition().built_by == Some(self.fingerprint));
-        let (origin, reason) = if is_built && self.work.is_live {
-            (Origin::Change, None)
-        } else {
-            (Origin::Load, Some(Reason::Backfilled))
-        };
+        let sender = Sender { query: name, is_news: is_built && self.work.is_live, is_stale: self.work.due.is_some() };
         while !store.pending.is_full() && !store.ctx.stop.is_cancelled() {
             let rows = Maintained { db, plan }.take_outbox()?;
             if rows.is_empty() {
@@ -240,18 +243,7 @@ impl Running {
                 self.work.has_outbox = false;
                 break;
             }
-            for (key, row) in rows {
-                let is_erased = |held: &spoke_proto::Row| {
-                    held.iter().any(|(_, value)| value.as_str().is_some_and(|id| erased.contains(id)))
-                };
-                match row {
-                    Some(row) => store.put_laid_out(name, row, origin)?,
-                    None if !erased.is_empty() && store.row(name, &key)?.as_ref().is_some_and(is_erased) => {
-                        erase(store, name.to_owned(), key)?
-                    }
-                    None => store.remove(name, &key, reason)?,
-                }
-            }
+            sender.send(rows, store)?;
         }
         Ok(())
     }

@@ -151,7 +151,7 @@ impl Compiler<'_> {
                 let block = self.query(subquery)?;
                 self.frame().tables = beside;
                 let id = self.new_id();
-                ((format!("({})", block.sql()), block.as_table(id)), alias)
+                ((format!("({})", block.traced_sql()), block.as_table(id)), alias)
             }
             _ => return Err(unsupported(factor.span(), "this kind of table")),
         };
@@ -196,7 +196,10 @@ impl Compiler<'_> {
         let relation = Relation { stream: stream.clone(), view };
         self.reads.entry(relation.clone()).or_default();
         let key = Some(schema.key.clone());
-        Ok((relation.table(), Table { id, name: name.to_owned(), fields, relation: Some(relation), key }))
+        Ok((
+            relation.table(),
+            Table { id, name: name.to_owned(), fields, relation: Some(relation), key, ..Table::default() },
+        ))
     }
 
     /// Each is SQLite's `json_each` over an array that one of our functions makes.
@@ -209,6 +212,7 @@ impl Compiler<'_> {
     ) -> Checked<(String, Table)> {
         let sources: Sources = arguments.iter().flat_map(Term::sources).collect();
         self.row_sources.extend(sources.iter().cloned());
+        let made_from = arguments.iter().flat_map(Term::tables).collect();
         let field = |name: &str, ty, stored: &str| Field::new(name, ty, stored, sources.clone());
         let (array, fields) = match (name, arguments.as_slice()) {
             ("hop", _) => {
@@ -233,7 +237,7 @@ impl Compiler<'_> {
                     .hint("The table functions are unnest(list) and hop(time, size, slide, zone)."));
             }
         };
-        let table = Table { id: self.new_id(), name: name.to_owned(), fields, relation: None, key: None };
+        let table = Table { id: self.new_id(), name: name.to_owned(), fields, made_from, ..Table::default() };
         Ok((format!("json_each({})", array.sql()), table))
     }
 }

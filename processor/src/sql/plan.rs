@@ -43,7 +43,7 @@ impl fmt::Display for Mode {
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub layout: Schema,
-    /// The whole result. It gives the user's columns in order.
+    /// The whole result. It gives the user's columns in order, and then any trace.
     pub sql: String,
     pub strategy: Strategy,
     pub reads: BTreeMap<Relation, Read>,
@@ -56,11 +56,7 @@ pub struct Plan {
 pub enum Strategy {
     Incremental(Incremental),
     Recompute(&'static str),
-    /// After the user's columns, `sql` gives the id of each record of these objects that the row was joined to.
-    Events {
-        changes: Relation,
-        lookups: Vec<String>,
-    },
+    Events { changes: Relation },
 }
 
 /// Every row of the FROM clause belongs to one row of its first table: its root.
@@ -82,6 +78,8 @@ pub struct Grouping {
     pub folds: Vec<(FoldKind, bool)>,
     /// The output row, if HAVING lets it through, from the group's values and its folds as parameters.
     pub output: String,
+    /// The root's object, if a group's values hold its text. An emptied group then names those that left it last.
+    pub shows_text_of: Option<String>,
 }
 
 impl Plan {
@@ -91,6 +89,13 @@ impl Plan {
             Strategy::Recompute(because) => Mode::Recompute(because),
             Strategy::Events { .. } => Mode::Events,
         }
+    }
+
+    /// Whether its key is made of nothing but the ids of records.
+    pub fn is_keyed_by_ids(&self) -> bool {
+        let is_id = |(_, column): &(String, String)| matches!(column.as_str(), "_id" | "from_id" | "to_id");
+        let sources = |at: &usize| self.lineage.columns.get(&self.layout.columns[*at].name);
+        self.layout.key.iter().all(|at| sources(at).is_some_and(|sources| sources.iter().all(is_id)))
     }
 
     pub fn reads_clock(&self) -> bool {
@@ -140,7 +145,7 @@ pub fn plan(name: &str, text: &str, query: &Query, key: Option<&[String]>, input
             let span = key.first().map_or(whole, |&at| block.items[at].term.span);
             let strategy = match recompute {
                 Some(because) => Strategy::Recompute(because),
-                None => incremental(&block)
+                None => incremental(&block, inputs)
                     .map_or(Strategy::Recompute("it has DISTINCT over groups"), Strategy::Incremental),
             };
             (Schema::new(name, StreamKind::Query, columns, &key), strategy, span)
@@ -153,12 +158,12 @@ pub fn plan(name: &str, text: &str, query: &Query, key: Option<&[String]>, input
             if !looks_at_the_change(&block.sql()) {
                 lineage.rows.insert((changes.stream.clone(), "_version".to_owned()));
             }
-            let lookups = per_event(&mut block, inputs, whole)?;
+            refuse_totals(&block, whole)?;
             let own = |name| Column::new(name, ColumnType::Text);
             let columns = columns.into_iter().chain([EVENT_ID, SOURCE_STREAM, SOURCE_ID].map(own)).collect::<Vec<_>>();
             let key = [columns.len() - 3];
             let layout = Schema::new(name, StreamKind::Query, columns, &key).append_only();
-            (layout, Strategy::Events { changes: (*changes).clone(), lookups }, whole)
+            (layout, Strategy::Events { changes: (*changes).clone() }, whole)
         }
         [_, second, ..] => {
             return Err(fault(span_of(query, second), "a query can read the changes of only one stream")
@@ -169,7 +174,7 @@ pub fn plan(name: &str, text: &str, query: &Query, key: Option<&[String]>, input
     let key_error = fault(key_span, format!("the key ({names}) is not unique: two rows of the result share it"))
         .hint("Add columns to `key`, or make one row of them with GROUP BY. A join through links can repeat a row.")
         .locate(text);
-    Ok(Plan { layout, sql: block.sql(), strategy, reads, lineage, key_error })
+    Ok(Plan { layout, sql: block.traced_sql(), strategy, reads, lineage, key_error })
 }
 
 /// Whether an event query uses `before`, `changed`, `_op` or `_reason`. If not, any write to a row sets it off.
@@ -227,29 +232,17 @@ fn key_of(block: &Block, columns: &[Column], named: Option<&[String]>, span: Spa
     names.iter().map(position).collect()
 }
 
-/// Refuses totals that would only ever cover one event, and adds the ids by which erasure finds the rows.
-fn per_event(block: &mut Block, inputs: &Inputs, span: Span) -> Checked<Vec<String>> {
+/// They would only ever cover one event.
+fn refuse_totals(block: &Block, span: Span) -> Checked<()> {
     let is_window = |node: &Node| matches!(node, Node::Window(_));
     if block.groups.is_some() || block.items.iter().any(|item| item.term.find(&is_window).is_some()) {
         return Err(fault(span, "an event query sees one event at a time, so it cannot total or rank them")
             .hint("Select the events here and total them in a second query. To total a lookup, use a subquery."));
     }
-    let mut lookups = Vec::new();
-    for Joined { id, relation, .. } in block.from.iter().filter(|_| !block.distinct) {
-        let is_object = |relation: &&Relation| {
-            relation.view != View::Changes && inputs[&relation.stream].schema.kind == StreamKind::Object
-        };
-        if let Some(relation) = relation.as_ref().filter(is_object) {
-            lookups.push(relation.stream.clone());
-            block
-                .items
-                .push(Item { name: None, term: Term::form(crate::runtime::Ty::Text, format!("t{id}.{KEY}"), []) });
-        }
-    }
-    Ok(lookups)
+    Ok(())
 }
 
-fn incremental(block: &Block) -> Option<Incremental> {
+fn incremental(block: &Block, inputs: &Inputs) -> Option<Incremental> {
     let first = block.from.first()?;
     let root_key = format!("t{}.{KEY}", first.id);
     let mut probes = Vec::new();
@@ -261,17 +254,27 @@ fn incremental(block: &Block) -> Option<Incremental> {
         probes.push((relation.clone(), format!("select {root_key}{from} where t{}.{KEY} in changed", last.id)));
     }
     let items = block.items.iter().map(|item| &item.term);
+    let root = first.relation.clone()?;
+    let shows_text_of = |keys: &[Term]| {
+        let shows = keys.iter().any(|key| key.ty == crate::runtime::Ty::Text && key.tables().contains(&first.id));
+        (shows && inputs[&root.stream].schema.kind == StreamKind::Object).then(|| root.stream.clone())
+    };
     let (values, grouping): (Vec<Term>, _) = match (&block.groups, block.distinct) {
-        (None, false) => (items.cloned().collect(), None),
+        (None, false) => (items.chain(&block.trace).cloned().collect(), None),
         (None, true) => {
-            let output = format!("select {}", commas((1..=block.items.len()).map(|at| format!("?{at}"))));
-            (items.cloned().collect(), Some(Grouping { keys: block.items.len(), folds: Vec::new(), output }))
+            let keys: Vec<Term> = items.cloned().collect();
+            let mut as_parameter = |term: &Term| Some(format!("?{}", keys.iter().position(|key| key == term)? + 1));
+            let trace = block.trace.iter().map(|trace| trace.sql_with(&mut as_parameter));
+            let output = format!("select {}", commas((1..=keys.len()).map(|at| format!("?{at}")).chain(trace)));
+            let grouping =
+                Grouping { keys: keys.len(), folds: Vec::new(), output, shows_text_of: shows_text_of(&keys) };
+            (keys, Some(grouping))
         }
         (Some(groups), false) => {
             let (folds, output) = group_output(block, groups.len());
             let kinds = folds.iter().map(|fold| (fold.kind, fold.distinct)).collect();
             let values = groups.iter().cloned().chain(folds.into_iter().map(|fold| fold.argument)).collect();
-            (values, Some(Grouping { keys: groups.len(), folds: kinds, output }))
+            (values, Some(Grouping { keys: groups.len(), folds: kinds, output, shows_text_of: shows_text_of(groups) }))
         }
         (Some(_), true) => return None,
     };
@@ -279,7 +282,7 @@ fn incremental(block: &Block) -> Option<Incremental> {
     let from: String = block.from.iter().map(Joined::sql).collect();
     let filter = block.filter.as_ref().map(|filter| format!("{} and ", filter.sql())).unwrap_or_default();
     let rows = format!("select {values}{from} where {filter}{root_key} in");
-    Some(Incremental { root: first.relation.clone()?, probes, rows, grouping })
+    Some(Incremental { root, probes, rows, grouping })
 }
 
 /// The distinct folds of a grouped block, and its items and HAVING over parameters in place of groups and folds.
@@ -298,7 +301,8 @@ fn group_output(block: &Block, keys: usize) -> (Vec<Fold>, String) {
         };
         Some(format!("?{}", at + 1))
     };
-    let items = commas(block.items.iter().map(|item| item.term.sql_with(&mut as_parameter)));
+    let items = block.items.iter().map(|item| &item.term).chain(&block.trace);
+    let items = commas(items.map(|term| term.sql_with(&mut as_parameter)));
     let having = block.having.as_ref().map(|having| format!(" where {}", having.sql_with(&mut as_parameter)));
     (folds, format!("select {items}{}", having.unwrap_or_default()))
 }

@@ -11,6 +11,7 @@ use super::from::{Joined, rename};
 use super::parse::{MAX_NESTING, too_deep};
 use super::scope::{Compiler, Field, Frame, Table};
 use super::term::{Node, Term, commas};
+use super::trace::{self, TRACE};
 use super::types::{coerce, unify};
 use crate::runtime::Ty;
 
@@ -36,11 +37,23 @@ pub struct Block {
     pub limit: String,
     /// The items that identify a row, where the SQL shows that.
     pub key: Option<Vec<usize>>,
+    /// See [`trace`]. `None` if its rows are no record's.
+    pub trace: Option<Term>,
 }
 
 impl Block {
     pub fn sql(&self) -> String {
-        let items = commas(self.items.iter().enumerate().map(|(at, item)| format!("{} as c{at}", item.term.sql())));
+        self.sql_ending_in(None)
+    }
+
+    /// With its trace, if it has one, as a last column.
+    pub fn traced_sql(&self) -> String {
+        self.sql_ending_in(self.trace.as_ref())
+    }
+
+    fn sql_ending_in(&self, trace: Option<&Term>) -> String {
+        let items = self.items.iter().enumerate().map(|(at, item)| format!("{} as c{at}", item.term.sql()));
+        let items = commas(items.chain(trace.map(|trace| format!("{} as {TRACE}", trace.sql()))));
         let clause = |word: &str, body: String| if body.is_empty() { body } else { format!(" {word} {body}") };
         [
             clause("with recursive", self.with.clone()),
@@ -61,7 +74,8 @@ impl Block {
             Field { wall_clock: term.is_wall_clock(), ..Field::new(name, term.ty, format!("c{at}"), term.sources()) }
         };
         let fields = self.items.iter().enumerate().map(field).collect();
-        Table { id, name: format!("subquery{id}"), fields, relation: None, key: self.key.clone() }
+        let (key, is_traced) = (self.key.clone(), self.trace.is_some());
+        Table { id, name: format!("subquery{id}"), fields, key, is_traced, ..Table::default() }
     }
 
     /// The item that an ORDER BY or GROUP BY entry names by position.
@@ -163,7 +177,7 @@ impl Compiler<'_> {
                     return Err(unsupported(cte.alias.name.span, "WITH, ORDER BY or LIMIT in a recursive table"));
                 };
                 let start = self.set(left)?;
-                declare(self, &Block { key: None, ..start.clone() })?;
+                declare(self, &Block { key: None, trace: None, ..start.clone() })?;
                 let mut step = self.set(right)?;
                 same_width(&start, &step, right.span())?;
                 for (item, first) in step.items.iter_mut().zip(&start.items) {
@@ -176,7 +190,7 @@ impl Compiler<'_> {
             _ => {
                 let block = self.query(&cte.query)?;
                 declare(self, &block)?;
-                block.sql()
+                block.traced_sql()
             }
         };
         Ok(format!("w{id} as ({sql})"))
@@ -192,7 +206,7 @@ impl Compiler<'_> {
             SetExpr::Select(select) => self.select(select, &[])?,
             SetExpr::Query(query) => {
                 let inner = self.query(query)?;
-                self.wrap(&inner, inner.sql())
+                self.wrap(&inner, inner.traced_sql())
             }
             SetExpr::Values(values) => self.values(values)?,
             SetExpr::SetOperation { left, op, set_quantifier, right } => {
@@ -209,7 +223,12 @@ impl Compiler<'_> {
                     let (_, both) = unify(vec![one.term.clone(), other.term.clone()])?;
                     (one.term, other.term) = (both[0].clone(), both[1].clone());
                 }
-                let mut block = self.wrap(&first, format!("{} {operator} {}", first.sql(), second.sql()));
+                // Under any other operator, a trace would tell equal rows apart.
+                let is_traced = operator == "union all" && (first.trace.is_some() || second.trace.is_some());
+                for side in [&mut first, &mut second] {
+                    side.trace = is_traced.then(|| side.trace.take().unwrap_or_else(|| Term::text("")));
+                }
+                let mut block = self.wrap(&first, format!("{} {operator} {}", first.traced_sql(), second.traced_sql()));
                 for (item, other) in block.items.iter_mut().zip(&second.items) {
                     if let Node::Column(column) = &mut item.term.node {
                         column.sources.extend(other.term.sources());
@@ -218,6 +237,7 @@ impl Compiler<'_> {
                 block.key = (operator != "union all").then(|| (0..block.items.len()).collect());
                 if block.key.is_some() {
                     self.decide_rows_by(&block);
+                    block.trace = trace::of_shared(block.items.iter().map(|item| item.term.clone()));
                 }
                 block
             }
@@ -251,7 +271,7 @@ impl Compiler<'_> {
         Ok(self.wrap(&first, format!("select {names} from (values {})", commas(rows))))
     }
 
-    /// Selects everything from `sql`, which has the columns of `like`.
+    /// Selects everything from `sql`, which has the columns of `like`, and its trace.
     fn wrap(&mut self, like: &Block, sql: String) -> Block {
         self.needs_recompute("it has a subquery");
         let table = like.as_table(self.new_id());
@@ -260,6 +280,7 @@ impl Compiler<'_> {
             items: like.items.iter().enumerate().map(item).collect(),
             from: vec![Joined { id: table.id, relation: None, joiner: "from", source: format!("({sql})"), on: None }],
             key: like.key.clone(),
+            trace: trace::passed_on(&table),
             ..Block::default()
         }
     }
@@ -271,8 +292,11 @@ impl Compiler<'_> {
         let block = self.query(query)?;
         let outer = self.frame().read_from_inside.split_off(earlier);
         let sources = block.items.iter().flat_map(|item| item.term.sources()).collect();
+        let trace = trace::of_value(&block);
         let (ty, sql) = shape(block)?;
-        Ok(Term::new(ty, Node::Subquery { sql, sources, outer }, query.span()))
+        // EXISTS and IN show nothing of the rows that they look at.
+        let trace = trace.filter(|_| ty != Ty::Bool);
+        Ok(Term::new(ty, Node::Subquery { sql, sources, outer, trace }, query.span()))
     }
 }
 

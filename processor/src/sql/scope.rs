@@ -102,7 +102,7 @@ impl Field {
 }
 
 /// One table of a FROM clause.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Table {
     pub id: usize,
     pub name: String,
@@ -110,6 +110,10 @@ pub struct Table {
     pub relation: Option<Relation>,
     /// The fields that identify its rows, where that is known.
     pub key: Option<Vec<usize>>,
+    /// It is a SELECT that has a trace.
+    pub is_traced: bool,
+    /// For a table function, the tables in its arguments.
+    pub made_from: BTreeSet<usize>,
 }
 
 impl Table {

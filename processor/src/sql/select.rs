@@ -71,6 +71,7 @@ impl Compiler<'_> {
             block.key = Some((0..block.items.len()).collect());
             block.items.iter_mut().for_each(|item| item.term = blank_as_null(item.term.clone()));
         }
+        block.trace = self.trace(&block);
         self.frames.pop();
         Ok(block)
     }

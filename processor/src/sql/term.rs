@@ -48,6 +48,8 @@ pub enum Node {
         sql: String,
         sources: Sources,
         outer: Vec<Term>,
+        /// A SELECT of the trace of its value.
+        trace: Option<String>,
     },
     /// The GROUP BY expression with this index.
     Group(usize, Box<Term>),

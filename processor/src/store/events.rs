@@ -30,6 +30,23 @@ pub struct Cause {
     /// It tells of the past, not of something that just happened.
     pub history: bool,
     pub is_during_load: bool,
+    /// It is only there to clear the key's past, and fires no event query.
+    pub is_silent: bool,
+}
+
+/// A row that erasing some other row must reach: the value under [`keys::made`].
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Made {
+    pub stream: String,
+    pub key: String,
+    /// It is a group that the other row left empty. Once others fill it again, it is theirs.
+    pub only_if_gone: bool,
+}
+
+impl Made {
+    pub fn new(stream: &str, key: &str) -> Self {
+        Self { stream: stream.to_owned(), key: key.to_owned(), only_if_gone: false }
+    }
 }
 
 impl Cause {
@@ -80,12 +97,41 @@ impl Store {
 
     /// [`Self::put`] for a row at the positions of the stream's layout.
     pub fn put_laid_out(&mut self, name: &str, row: Row, origin: Origin) -> Result<()> {
+        let row = self.project(name, row)?;
+        self.put(name, row, origin)
+    }
+
+    /// Moves a row from the positions of the stream's layout to the public schema's.
+    pub fn project(&mut self, name: &str, row: Row) -> Result<Row> {
         let row = declared(&mut self.streams, name)?.project(row);
-        self.put(
-            name,
-            row.ok_or_else(|| Error::failed(format!("a row does not fit the layout of \"{name}\"")))?,
-            origin,
-        )
+        row.ok_or_else(|| Error::failed(format!("a row does not fit the layout of \"{name}\"")))
+    }
+
+    /// Deletes a key as an erasure, so that its past goes too, even if its row has left. `successor` then takes it.
+    pub fn wipe(&mut self, name: &str, key: &str, successor: Option<Row>) -> Result<()> {
+        let held = self.row(name, key)?;
+        let before = match held.clone() {
+            Some(row) => row,
+            None => {
+                let stream = declared(&mut self.streams, name)?;
+                let mut row = stream.schema().key_row(key).unwrap_or_default();
+                row.set(VERSION, Value::Integer(self.clocks.version));
+                // The delete takes one off.
+                stream.progress.rows += 1;
+                row
+            }
+        };
+        if let Some(change) = self.change(name, key.to_owned(), Some(before), None, Op::Delete, Some(Reason::Erased))? {
+            change.cause.is_silent = held.is_none() || successor.is_some();
+        }
+        let Some(row) = successor else { return Ok(()) };
+        let is_same = held.as_ref().is_some_and(|held| row.changed_from(held).is_empty());
+        // The values that differ may be the erased ones.
+        let inherited = held.map(|held| held.into_iter().filter(|(at, value)| row.get(*at) == Some(value)).collect());
+        if let Some(change) = self.change(name, key.to_owned(), None, Some(row), Op::Create, None)? {
+            (change.inherited, change.cause.is_silent) = (inherited, is_same);
+        }
+        Ok(())
     }
 
     /// Replaces a row that is held, for a reason that the processor found itself.
@@ -131,7 +177,7 @@ impl Store {
         let [old, new] = [before, after].map(|row| stream.source_of(row?));
         if old != new {
             old.inspect(|(object, id)| self.pending.delete(keys::made(object, id, name, key)));
-            new.inspect(|(object, id)| self.pending.write(keys::made(object, id, name, key), &(name, key)));
+            new.inspect(|(object, id)| self.pending.write(keys::made(object, id, name, key), &Made::new(name, key)));
         }
         let is_object = stream.schema().kind == StreamKind::Object;
         let [old, new] = [before, after].map(|row| row.filter(|_| is_object)?.text(object::MERGED_INTO));
@@ -174,7 +220,13 @@ impl Store {
         self.publish(name, &key, &event)?;
         if watched {
             let reason = reason.map(|reason| reason.name().to_owned());
-            let cause = Cause { op: op.code().to_owned(), reason, history: event.is_history(), is_during_load };
+            let cause = Cause {
+                op: op.code().to_owned(),
+                reason,
+                history: event.is_history(),
+                is_during_load,
+                is_silent: false,
+            };
             let Event { before, after, .. } = event;
             self.changes.push(Change {
                 stream: name.to_owned(),

@@ -2,6 +2,7 @@
 
 pub const CLOCKS: &[u8] = b"c";
 pub const DEFINITIONS: &[u8] = b"d";
+pub const DOOMED: &[u8] = b"x";
 pub const QUEUED_EVENTS: &[u8] = b"e";
 
 fn key(tag: &[u8], parts: &[&str], rest: &[u8]) -> Vec<u8> {
@@ -55,6 +56,20 @@ pub fn made_from(object: &str, id: &str) -> Vec<u8> {
 
 pub fn made(object: &str, id: &str, stream: &str, row_key: &str) -> Vec<u8> {
     key(b"o", &[object, id, stream], row_key.as_bytes())
+}
+
+/// The prefix of the [`made`] keys that lead to a row.
+pub fn sources_of(stream: &str, row_key: &str) -> Vec<u8> {
+    key(b"b", &[stream, row_key], &[])
+}
+
+pub fn source(stream: &str, row_key: &str, object: &str, id: &str) -> Vec<u8> {
+    key(b"b", &[stream, row_key, object], id.as_bytes())
+}
+
+/// Says that an erasure has reached a maintained query's row. With an empty `row_key`, the prefix of them all.
+pub fn doomed(query: &str, row_key: &str) -> Vec<u8> {
+    key(DOOMED, &[query], row_key.as_bytes())
 }
 
 /// The prefix of the events that wait for an event query.

@@ -1,4 +1,5 @@
 mod crm;
+mod erasure;
 mod event_queries;
 mod events;
 mod examples;

@@ -43,7 +43,7 @@ fn an_edit_emits_only_the_difference_and_readers_of_the_query_follow() {
 
     rig.queries.values_mut().for_each(|query| query.enabled = false);
     rig.apply([erase("deals", "3")]);
-    assert_eq!(rig.rows("some").len(), 2);
+    assert_eq!(rig.rows_with("some", &["_id"]), ["2"]);
     assert!(!rig.ctx.cache_dir.join("queries.db").exists());
 }
 

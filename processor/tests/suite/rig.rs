@@ -10,7 +10,8 @@ use spoke_log::{Catalog, Change, Commit, Message, Stage, StageContext, read};
 use spoke_processor::QuerySettings;
 use spoke_proto::command::{Action, Command};
 use spoke_proto::raw::{Entry, RawCommit};
-use spoke_proto::{Event, Op, Result, Row, Schema, Topics, stored};
+use spoke_proto::schema::VERSION;
+use spoke_proto::{Event, Op, Reason, Result, Row, Schema, Topics, stored};
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
@@ -153,7 +154,16 @@ impl Rig {
             };
             let previous = last.insert(key.clone(), event.clone());
             assert!(previous.as_ref().is_none_or(|previous| previous.version < event.version), "{stream} {key}");
-            assert_eq!(event.before, previous.and_then(|previous| previous.after), "{stream} {key}");
+            match previous.and_then(|previous| previous.after) {
+                // The erasure of a row that has left carries only its key.
+                None if event.reason == Some(Reason::Erased) => {
+                    let schema = catalog.require(stream).unwrap().schema();
+                    let mut before = event.before.clone().unwrap();
+                    before.take(VERSION);
+                    assert_eq!(Some(before), schema.key_row(&key));
+                }
+                last => assert_eq!(event.before, last, "{stream} {key}"),
+            }
             if let Some((before, after)) = event.before.as_ref().zip(event.after.as_ref()) {
                 assert!(event.op == Op::Update && !event.changed.is_empty());
                 assert_eq!(event.changed, after.changed_from(before));
