@@ -1,6 +1,7 @@
 //! Links, and their ends coming and going.
 
 use serde_json::json;
+use spoke_proto::raw::Lag;
 use spoke_reader::Source;
 use spoke_simulator::{Config, Endpoint, Fault, MergeMode, Switches, When};
 
@@ -134,4 +135,22 @@ async fn a_run_from_cron_that_is_a_minute_early_still_makes_the_sweeps_and_check
     rig.sim.recalculate("deals", link.from, "hs_deal_score", "2");
     rig.after(DAY - HOUR).await;
     assert_eq!(rig.replica.value("deals", link.from, "hs_deal_score").unwrap(), "2");
+}
+
+#[tokio::test]
+async fn links_that_fail_hold_up_no_record_and_are_behind_until_they_are_turned_off() {
+    let objects = ["deals", "companies"];
+    let mut rig = Rig::loaded(account(&[("deals", 2), ("companies", 1)]), json!({ "objects": objects })).await;
+    let said = |lags: &[Lag]| Vec::from_iter(lags.iter().map(|lag| (STREAM.to_owned(), lag.clone())));
+    rig.replica.lags.clear();
+    rig.sim.inject(Fault::Status(403), When::always().endpoint(Endpoint::AssociationRead));
+    rig.sim.advance(MINUTE);
+    rig.sim.edit("deals", rig.id("deals", 0), &[("dealname", "edited")]);
+    rig.poll().await;
+    rig.assert_equal("deals");
+    assert_eq!(std::mem::take(&mut rig.replica.lags), said(&[Lag::Behind, Lag::Reading]));
+
+    rig.change_settings(json!({ "objects": objects, "associations": [] })).await;
+    rig.poll().await;
+    assert_eq!(rig.replica.lags, said(&[Lag::Reading, Lag::Read]));
 }

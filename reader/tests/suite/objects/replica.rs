@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use spoke_log::{Consumer, StageContext, read};
-use spoke_proto::raw::{Entry, Origin, RawMessage};
+use spoke_proto::raw::{Entry, Lag, Origin, RawMessage};
 use spoke_proto::schema::{SOURCE_ID, SOURCE_STREAM, link, object};
 use spoke_proto::{Row, Schema, Value};
 use spoke_simulator::{Account, Record, State};
@@ -75,6 +75,7 @@ pub struct Replica {
     pub events: Vec<Event>,
     pub needless: Vec<Event>,
     pub clock_ms: i64,
+    pub lags: Vec<(String, Lag)>,
 }
 
 impl Replica {
@@ -89,6 +90,7 @@ impl Replica {
             events: Vec::new(),
             needless: Vec::new(),
             clock_ms: 0,
+            lags: Vec::new(),
         }
     }
 
@@ -128,7 +130,7 @@ impl Replica {
         match entry {
             Entry::Layout(layout) => _ = self.layouts.insert(layout.stream.clone(), Arc::new(layout)),
             Entry::Clock { now_ms } => self.clock_ms = now_ms,
-            Entry::Lag { .. } => {}
+            Entry::Lag { stream, lag } => self.lags.push((stream, lag)),
             Entry::Loading { stream } | Entry::Rekeying { stream } => {
                 assert!(self.layouts.contains_key(&stream), "{stream} began to load with no layout");
                 let keys = self.table(&stream).keys().cloned().collect();
