@@ -156,6 +156,7 @@ impl Engine {
             for name in Vec::from_iter(store.streams().map(|stream| stream.name().to_owned())) {
                 let at = self.queries.iter().position(|query| query.name() == name);
                 if at.is_none_or(|at| self.is_stuck(at)) && erase_doomed(store, &name, false)? {
+                    store.mark_incomplete(&name)?;
                     at.zip(self.db.as_ref()).map_or(Ok(()), |(at, db)| self.queries[at].start_over(db))?;
                     goes_on = true;
                 }

@@ -166,6 +166,13 @@ impl Store {
         Ok(())
     }
 
+    /// Notes that rows are missing which will come back, so that no sync takes them to have left.
+    pub fn mark_incomplete(&mut self, name: &str) -> Result<()> {
+        let stream = declared(&mut self.streams, name)?;
+        (stream.definition.entry.loaded, stream.definition_changed) = (false, true);
+        Ok(())
+    }
+
     /// Tells targets that a lost topic holds every row again, so that they may delete the keys that it lacks.
     pub fn finish_refill(&mut self, name: &str) -> Result<()> {
         let stream = declared(&mut self.streams, name)?;

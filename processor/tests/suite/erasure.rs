@@ -119,6 +119,9 @@ fn an_erasure_does_not_wait_for_a_query_that_is_failing_held_or_disabled() {
         assert_eq!(story_of(&rig, name, "1"), ["r 1", "d 1 erased"], "{name}");
     }
     assert!(!state_holds(&rig, "Zebulon") && !state_holds(&rig, "Acme"));
+    let is_whole = |rig: &Rig, name| rig.catalog().require(name).unwrap().entry().loaded;
+    assert!(!is_whole(&rig, "failing") && !is_whole(&rig, "held"), "a sync would remove the record of row 2");
     rig.apply([deal("_id=3, stage=6")]);
+    assert!(is_whole(&rig, "failing") && is_whole(&rig, "held"));
     assert_eq!([rig.rows("failing"), rig.rows("held")], [["2|Other|5|", "3||6|"], ["2|Other", "3|"]]);
 }
