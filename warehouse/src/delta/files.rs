@@ -116,9 +116,14 @@ pub(super) fn properties() -> WriterProperties {
 }
 
 impl Add {
+    /// Whether Spoke wrote it.
+    pub fn is_own(&self) -> bool {
+        self.path.starts_with(OWN)
+    }
+
     /// The least and greatest of a column's values, if known. Other writers may cut theirs short.
     pub fn range<T: DeserializeOwned>(&self, column: &str) -> Option<RangeInclusive<T>> {
-        let stats: Json = serde_json::from_str(self.stats.as_ref().filter(|_| self.path.starts_with(OWN))?).ok()?;
+        let stats: Json = serde_json::from_str(self.stats.as_ref().filter(|_| self.is_own())?).ok()?;
         let bound = |which: &str| T::deserialize(&stats[which][column]).ok();
         Some(bound("minValues")?..=bound("maxValues")?)
     }
@@ -164,21 +169,19 @@ impl FileWriter {
     fn close(&mut self) -> Result<()> {
         let Some((writer, stats)) = self.open.take() else { return Ok(()) };
         let bytes = writer.into_inner().or_failed("could not encode a Parquet file")?;
-        let (path, size) = (format!("{OWN}{}.snappy.parquet", uuid::Uuid::new_v4()), bytes.len() as u64);
-        self.folder.put(&path, bytes)?;
-        self.written.push(Add {
-            path,
-            size,
-            modification_time: now_ms(),
-            stats: Some(stats.to_string()),
-            ..Add::default()
-        });
+        self.written.push(store(&self.folder, bytes, Some(stats.to_string()))?);
         Ok(())
     }
 
     pub fn finish(mut self) -> Result<Vec<Add>> {
         self.close().map(|()| self.written)
     }
+}
+
+pub(super) fn store(folder: &Folder, bytes: Vec<u8>, stats: Option<String>) -> Result<Add> {
+    let (path, size) = (format!("{OWN}{}.snappy.parquet", uuid::Uuid::new_v4()), bytes.len() as u64);
+    folder.put(&path, bytes)?;
+    Ok(Add { path, size, modification_time: now_ms(), stats, ..Add::default() })
 }
 
 /// Adds a batch to a file's statistics.

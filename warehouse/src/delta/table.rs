@@ -158,6 +158,12 @@ impl DeltaTable {
         FileWriter::new(&self.folder, fields.into_iter())
     }
 
+    /// Copies one of Spoke's own files from another table. Readers pass over the columns that this one lacks.
+    pub fn copy_from(&self, source: &Self, file: &Add) -> Result<Add> {
+        let bytes = source.folder.get_ranges(&file.path, std::slice::from_ref(&(0..file.size)))?.concat();
+        super::files::store(&self.folder, bytes, file.stats.clone())
+    }
+
     pub fn add(&mut self, files: Vec<Add>) {
         self.pending.added.extend(files);
     }

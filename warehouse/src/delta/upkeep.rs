@@ -13,7 +13,7 @@ use super::files::FILE_BYTES;
 use super::table::{DeltaTable, checkpoints, log_name};
 
 const CHECKPOINT_EVERY: i64 = 20;
-/// So many files of under half the full size are made into one.
+/// So many files of under an eighth of the full size are made into one.
 const SMALL_FILES: usize = 12;
 /// A file that no commit names may be waiting for one.
 const COMMIT_WITHIN_MS: i64 = 60 * 60 * 1000;
@@ -37,7 +37,7 @@ impl DeltaTable {
     /// Joins small files, in a commit of its own. If another writer gets in first, that one does it.
     pub fn compact(&mut self) -> Result<()> {
         let mut small = self.files()?;
-        small.retain(|file| file.size < FILE_BYTES as u64 / 2);
+        small.retain(|file| file.size < FILE_BYTES as u64 / 8);
         if small.len() < SMALL_FILES {
             return Ok(());
         }

@@ -55,19 +55,30 @@ impl Delta {
 
 fn live_rows(source: &DeltaTable, file: &Add, view: &DeltaTable) -> Result<Vec<Add>> {
     let (opened, is_shown) = (source.open(file)?, |name: &str| name != Own::Fill.name());
-    let mut writer = view.writer(opened.schema().fields().iter().filter(|field| is_shown(field.name())));
-    // Even with no rows there must be a file, to carry the tag.
-    writer.write(&RecordBatch::new_empty(opened.schema().clone()))?;
-    opened.scan(&is_shown, &mut |batch| {
-        let mut is_live = vec![true; batch.num_rows()];
-        for flags in FLAGS.iter().filter_map(|name| batch.column_by_name(name)?.as_boolean_opt()) {
-            is_live.iter_mut().zip(flags).for_each(|(is_live, flag)| *is_live &= flag != Some(true));
-        }
-        writer.write(&filtered(&batch, is_live)?)
+    let mut all_live = file.is_own();
+    opened.scan(&|name| FLAGS.contains(&name), &mut |batch| {
+        all_live &= !liveness(&batch).contains(&false);
+        Ok(())
     })?;
-    let mut parts = writer.finish()?;
+    let mut parts = if all_live {
+        vec![view.copy_from(source, file)?]
+    } else {
+        let mut writer = view.writer(opened.schema().fields().iter().filter(|field| is_shown(field.name())));
+        // Even with no rows there must be a file, to carry the tag.
+        writer.write(&RecordBatch::new_empty(opened.schema().clone()))?;
+        opened.scan(&is_shown, &mut |batch| writer.write(&filtered(&batch, liveness(&batch))?))?;
+        writer.finish()?
+    };
     let tags = [(SOURCE, file.path.clone()), (PARTS, parts.len().to_string())];
     let tags = BTreeMap::from(tags.map(|(key, value)| (key.to_owned(), Some(value))));
     parts.iter_mut().for_each(|part| part.tags = Some(tags.clone()));
     Ok(parts)
+}
+
+fn liveness(batch: &RecordBatch) -> Vec<bool> {
+    let mut is_live = vec![true; batch.num_rows()];
+    for flags in FLAGS.iter().filter_map(|name| batch.column_by_name(name)?.as_boolean_opt()) {
+        is_live.iter_mut().zip(flags).for_each(|(is_live, flag)| *is_live &= flag != Some(true));
+    }
+    is_live
 }
