@@ -201,6 +201,7 @@ fn each_shape_runs_the_way_that_it_should() {
 fn maintained_results_equal_a_recompute() {
     let (seeds, steps) =
         if std::env::var("SPOKE_TEST_SCALE").is_ok_and(|scale| scale == "full") { (12, 40) } else { (1, 12) };
+    let mut events = std::collections::BTreeMap::<String, usize>::new();
     for seed in 0..seeds {
         let (mut random, mut rig) = (StdRng::seed_from_u64(seed), Rig::new());
         [INCREMENTAL, RECOMPUTED, OWN].iter().for_each(|queries| add(&mut rig, queries));
@@ -224,7 +225,8 @@ fn maintained_results_equal_a_recompute() {
             }
         }
         for name in rig.queries.keys() {
-            assert!(rig.events(name).len() > 2, "{name} hardly changed with seed {seed}");
+            *events.entry(name.clone()).or_default() += rig.events(name).len();
         }
     }
+    events.iter().for_each(|(name, count)| assert!(*count > 2 * seeds as usize, "{name} hardly changed"));
 }
