@@ -16,10 +16,12 @@ const JOIN: &str =
 pub fn all(bench: &Bench) {
     let sizes = [(10_000, 50), (100_000, 50), (2_000, 2_000), (20_000, 2_000)];
     let sizes = sizes.map(|(contacts, properties)| (bench.size(contacts), properties));
-    for (contacts, properties) in [(100, 50)].into_iter().chain(sizes) {
+    let embedded = [(100, 50)].into_iter().chain(sizes).map(|size| (size, false));
+    for ((contacts, properties), on_kafka) in embedded.chain([(sizes[0], true), (sizes[1], true)]) {
+        let (backend, log) = if on_kafka { (Backend::kafka(), "Kafka") } else { (Backend::Embedded, "Embedded") };
         let sim = Simulator::start(bench.account(Config::instant(), contacts).properties("contacts", properties));
-        let pipeline = Pipeline::new(&sim, Backend::Embedded, &contacts_with(&["contacts:companies"]));
-        let account = format!("{contacts} contacts of {properties} properties");
+        let pipeline = Pipeline::new(&sim, backend, &contacts_with(&["contacts:companies"]));
+        let account = format!("{log}, {contacts} contacts of {properties} properties");
         commands(bench, &sim, &pipeline, &account);
         console(&pipeline, &account);
     }
