@@ -30,13 +30,18 @@ use crate::{Consumer, Extent, Log, Membership, Positions, Record, Stage, State, 
 
 /// [`MAX_MESSAGE_BYTES`](crate::MAX_MESSAGE_BYTES), and room for headers and framing.
 const WIRE_BYTES: &str = "11534336";
+const APPEND_TIMEOUT: (&str, &str) = ("message.timeout.ms", "10000");
+/// For heartbeats and spending, which are harmless to repeat. An idempotent producer often waits half a second for its
+/// id, and a stage cannot start before its first heartbeat.
+const REPORTING: &[(&str, &str)] = &[APPEND_TIMEOUT, ("enable.idempotence", "false"), ("max.in.flight", "1")];
 
 pub struct KafkaLog {
     cluster: Arc<Cluster>,
     cache_dir: PathBuf,
-    /// Both are made when first needed, since a command that only looks on needs neither.
+    /// These are made when first needed, since a command that only looks on needs none.
     admin: Mutex<Option<Admin>>,
     appender: Mutex<Option<Sender>>,
+    reporter: Mutex<Option<Sender>>,
 }
 
 impl KafkaLog {
@@ -48,6 +53,7 @@ impl KafkaLog {
             cache_dir: cache_dir.as_ref().to_owned(),
             admin: Mutex::default(),
             appender: Mutex::default(),
+            reporter: Mutex::default(),
         })
     }
 
@@ -95,11 +101,17 @@ impl Log for KafkaLog {
 
     fn append(&self, records: &[Record]) -> Result<()> {
         rules::check_records(records)?;
-        let mut sender = made(&self.appender, || Sender::new(&self.cluster, &[("message.timeout.ms", "10000")]))?;
+        let topics = &self.cluster.topics;
+        let reports = [topics.status().name, topics.spending().name];
+        let (slot, properties) = match records.iter().all(|record| reports.iter().any(|name| *name == *record.topic)) {
+            true => (&self.reporter, REPORTING),
+            false => (&self.appender, &[APPEND_TIMEOUT][..]),
+        };
+        let mut sender = made(slot, || Sender::new(&self.cluster, properties))?;
         let sent = records.iter().try_for_each(|record| sender.send_record(record)).and_then(|()| sender.deliver());
         drop(sender);
         // Some errors leave an idempotent producer unusable.
-        sent.map(drop).inspect_err(|_| *self.appender.lock() = None)
+        sent.map(drop).inspect_err(|_| *slot.lock() = None)
     }
 
     fn join(&self, group: &str, topics: &[String]) -> Result<Box<dyn Membership>> {
