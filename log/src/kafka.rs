@@ -6,6 +6,7 @@ mod clients;
 mod cluster;
 mod consumer;
 mod errors;
+mod lag;
 mod membership;
 mod native;
 mod producer;

@@ -10,11 +10,11 @@ use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use rdkafka::{ClientContext, TopicPartitionList};
 use spoke_proto::{ErrorKind, Result};
 
 use super::cluster::Cluster;
-use super::errors;
+use super::{errors, lag};
 use crate::{Membership, Partition, Positions};
 
 #[derive(Default)]
@@ -85,13 +85,10 @@ impl Membership for GroupMembership {
     }
 
     fn report(&self, positions: &Positions) {
-        let (mine, mut offsets) = (self.assigned().unwrap_or_default(), TopicPartitionList::new());
-        let listed =
-            positions.iter().filter(|(partition, _)| mine.contains(partition)).try_for_each(|(partition, at)| {
-                offsets.add_partition_offset(&partition.topic, partition.index, Offset::Offset(*at))
-            });
-        if offsets.count() > 0
-            && let Err(error) = listed.and_then(|()| self.consumer.commit(&offsets, CommitMode::Async))
+        let mine = self.assigned().unwrap_or_default();
+        let mine = Vec::from_iter(positions.iter().filter(|(partition, _)| mine.contains(partition)));
+        if !mine.is_empty()
+            && let Err(error) = lag::offsets(mine).and_then(|offsets| self.consumer.commit(&offsets, CommitMode::Async))
         {
             tracing::debug!("could not report the group's offsets: {error}");
         }

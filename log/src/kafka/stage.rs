@@ -6,20 +6,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerGroupMetadata};
 use rdkafka::error::KafkaError;
 use rdkafka::producer::Producer;
-use rdkafka::{ClientConfig, Offset, TopicPartitionList};
-use spoke_proto::{Context, Error, ErrorKind, Result, stored, time};
+use spoke_proto::{Error, ErrorKind, Result, stored, time};
 
 use super::cache::{self, MARK, Source};
 use super::cluster::Cluster;
+use super::lag::LagReporter;
 use super::producer::Sender;
 use super::roll::{self, Rolls};
 use super::{admin, errors, gone};
 use crate::state::{Committer, OpenStage, SqliteState, StoredPosition};
-use crate::{Commit, Stage, State, crash_point, database, rules};
+use crate::{Commit, Positions, Stage, State, crash_point, database, rules};
 
 /// Sending and then ending a transaction give up within its 60 s. A broker that times it out answers as if a newer
 /// instance had started, and an outage must not look like that.
@@ -37,7 +35,7 @@ struct Transactions {
     /// Of every topic that this instance has touched.
     topic_ids: HashMap<String, String>,
     rolls: Rolls,
-    group: Option<ConsumerGroupMetadata>,
+    lag: Option<LagReporter>,
     /// After a commit of unknown outcome the cache may be behind, so no other may follow.
     broken: Option<Error>,
     wiped: Instant,
@@ -65,7 +63,7 @@ pub fn open(cluster: &Arc<Cluster>, cache_dir: &Path, name: &str) -> Result<Box<
         state_topic,
         sender,
         rolls: Rolls::load(&state, admin::segment_ms(cluster))?,
-        group: None,
+        lag: None,
         broken: None,
         wiped: Instant::now(),
         _cache_lock: lock,
@@ -102,6 +100,10 @@ impl Committer for Transactions {
             self.update_cache(state, &commit, mark_offset + 2)
         });
         self.broken = outcome.clone().err().filter(|error| !error.is(ErrorKind::Refused));
+        // The commit is durable, so its caller must not hear of a failure here.
+        if outcome.is_ok() && let Err(error) = self.show_lag(commit.positions) {
+            tracing::warn!("could not report the stage's lag: {error}");
+        }
         outcome
     }
 }
@@ -152,34 +154,20 @@ impl Transactions {
         // So even an empty commit writes something, and learns whether it has been fenced.
         self.sender.send_state(&self.state_topic, MARK, Some(&stored::to_bytes(&())), true)?;
         let mark_offset = self.sender.deliver()?;
-        self.show_lag(commit)?;
         crash_point("log.after_send_before_commit");
         self.sender.producer.commit_transaction(STEP_TIMEOUT).map_err(failed)?;
         Ok(mark_offset)
     }
 
-    /// Group offsets are only for lag tools. They expire, so the positions that count are in the state.
-    fn show_lag(&mut self, commit: &Commit) -> Result<()> {
-        let failed = |error: KafkaError| errors::from_kafka("could not commit the group's offsets", &error);
-        let (commands, mut offsets) = (self.cluster.topics.commands().name, TopicPartitionList::new());
-        for (partition, &offset) in &commit.positions {
-            if *partition.topic != commands && offset >= 0 && self.topic_ids.contains_key(&*partition.topic) {
-                offsets
-                    .add_partition_offset(&partition.topic, partition.index, Offset::Offset(offset))
-                    .map_err(failed)?;
-            }
+    fn show_lag(&mut self, mut positions: Positions) -> Result<()> {
+        let commands = self.cluster.topics.commands().name;
+        positions.retain(|at, offset| *at.topic != commands && *offset >= 0 && self.topic_ids.contains_key(&*at.topic));
+        if !positions.is_empty() {
+            let start = || LagReporter::start(&self.cluster, self.cluster.topics.prefixed(&self.name));
+            let reporter = self.lag.take().map_or_else(start, Ok)?;
+            self.lag.insert(reporter).show(positions);
         }
-        if offsets.count() == 0 {
-            return Ok(());
-        }
-        if self.group.is_none() {
-            // The crate gives a group's name this form only through a consumer. This one has no brokers.
-            let mut config = ClientConfig::new();
-            config.set("group.id", self.cluster.topics.prefixed(&self.name)).set_log_level(RDKafkaLogLevel::Emerg);
-            self.group = config.create::<BaseConsumer>().or_failed("could not name the group")?.group_metadata();
-        }
-        let send = |group| self.sender.producer.send_offsets_to_transaction(&offsets, group, STEP_TIMEOUT);
-        self.group.as_ref().map_or(Ok(()), send).map_err(failed)
+        Ok(())
     }
 
     /// Aborts, so that consumers need not wait for the timeout. The answer also tells whether the cause was fencing.
