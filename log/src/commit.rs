@@ -30,7 +30,7 @@ impl Commit {
     /// Moves a producer's entries into this commit, under the current span's trace.
     pub fn send_raw(&mut self, topics: &Topics, raw: &mut RawCommit) {
         let topic: Arc<str> = topics.raw().name.into();
-        let headers = Headers { trace: trace::current(), version: None };
+        let headers = Headers { trace: trace::current(), ..Headers::default() };
         let record = |value| Record { headers: headers.clone(), ..Record::new(topic.clone(), [], Some(value)) };
         self.records.extend(raw.take_messages().into_iter().map(record));
     }

@@ -43,6 +43,8 @@ pub struct Headers {
     pub trace: Option<Arc<str>>,
     /// On a tombstone, the version of its delete, which compaction may have removed.
     pub version: Option<i64>,
+    /// On a tombstone with no delete before it: the row had left already, and now its past must go too.
+    pub erased: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

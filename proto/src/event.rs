@@ -1,6 +1,6 @@
 //! A change to one row of a public stream, in Debezium's envelope.
 
-use crate::Row;
+use crate::{Row, Schema};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Op {
@@ -75,6 +75,12 @@ pub struct Event {
 }
 
 impl Event {
+    /// What the erasure of a row that had already left stands for. The topic has only a tombstone.
+    pub fn erasure(schema: &Schema, key: &str, version: i64, ts_ms: i64) -> Self {
+        let (before, reason) = (Some(schema.key_row(key).unwrap_or_default()), Some(Reason::Erased));
+        Self { op: Op::Delete, before, after: None, changed: Vec::new(), reason, version, source_ms: ts_ms, ts_ms }
+    }
+
     /// Whether the event tells of the past, not of something that just happened.
     pub fn is_history(&self) -> bool {
         self.op == Op::Read || self.reason == Some(Reason::Backfilled)

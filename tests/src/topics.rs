@@ -111,7 +111,12 @@ pub fn assert_each_change_once(pipeline: &Pipeline, stream: &str) -> HashMap<Str
     let (mut rows, mut last) = (HashMap::<String, Row>::new(), HashMap::<String, (i64, Option<Op>)>::new());
     read_events(pipeline, stream, |key, event| {
         let (version, op) = last.entry(key.to_owned()).or_default();
-        assert_eq!(event.is_none(), *op == Some(Op::Delete), "{stream} {key}: a delete and its tombstone go together");
+        // The erasure of a row that has left is a second tombstone.
+        let has_left = *version > 0 && op.is_none();
+        assert!(
+            event.is_none() == (*op == Some(Op::Delete)) || has_left,
+            "{stream} {key}: a delete and its tombstone go together"
+        );
         let Some(event) = event else { return *op = None };
         assert!(event.version > *version, "{stream} {key}: version {} after {version}", event.version);
         assert_eq!(event.before, rows.remove(key), "{stream} {key}: `before` is not the last `after`");

@@ -227,6 +227,10 @@ impl Follower {
             return Ok(Err(Error::failed("the message was not written by Spoke")));
         };
         let Message { offset, timestamp_ms, .. } = *message;
+        let event = match self.catalog.get(self.catalog.stream_of(&message.partition.topic)) {
+            Some(codec) if message.headers.erased => Some(Event::erasure(codec.schema(), &key, version, timestamp_ms)),
+            _ => event,
+        };
         Ok(Ok(Change { key, version, event, partition: message.partition.clone(), offset, timestamp_ms }))
     }
 

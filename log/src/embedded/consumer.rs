@@ -71,8 +71,7 @@ impl Batch {
         if from == stored.extent.end || self.bytes >= POLL_BYTES {
             return Ok(from);
         }
-        let sql =
-            "select id, written_ms, key, value, trace, version from messages where id >= ? and id < ? order by id";
+        let sql = "select id, written_ms, key, value, trace, version, erased from messages where id >= ? and id < ? order by id";
         let mut select = db.prepare_cached(sql).on(db)?;
         let rows = select.query_map([stored.row_id(from), stored.row_id(stored.extent.end)], |row| {
             Ok(Message {
@@ -81,7 +80,11 @@ impl Batch {
                 timestamp_ms: row.get(1)?,
                 key: row.get(2)?,
                 value: row.get(3)?,
-                headers: Headers { trace: row.get_ref(4)?.as_str_or_null()?.map(Arc::from), version: row.get(5)? },
+                headers: Headers {
+                    trace: row.get_ref(4)?.as_str_or_null()?.map(Arc::from),
+                    version: row.get(5)?,
+                    erased: row.get(6)?,
+                },
             })
         });
         for message in rows.on(db)? {

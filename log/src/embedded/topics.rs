@@ -18,7 +18,8 @@ pub const TABLES: &str = "
         first_offset integer not null, next_offset integer not null, cleaned_to integer not null,
         unique (topic, number));
     create table messages (
-        id integer primary key, written_ms integer not null, key blob not null, trace text, version integer, value blob);";
+        id integer primary key, written_ms integer not null, key blob not null, trace text, version integer,
+        erased integer not null, value blob);";
 
 /// A message's row id is its partition's id and then its offset, so the table needs no index.
 const OFFSET_BITS: u32 = 44;
@@ -38,9 +39,11 @@ impl StoredPartition {
     }
 
     pub fn insert(&self, db: &Connection, offset: i64, written_ms: i64, body: Body) -> Result<()> {
-        let (key, value, Headers { trace, version }) = body;
-        let mut insert = db.prepare_cached("insert into messages values (?, ?, ?, ?, ?, ?)").on(db)?;
-        insert.execute(params![self.row_id(offset), written_ms, key, trace.as_deref(), version, value]).on(db)?;
+        let (key, value, Headers { trace, version, erased }) = body;
+        let mut insert = db.prepare_cached("insert into messages values (?, ?, ?, ?, ?, ?, ?)").on(db)?;
+        insert
+            .execute(params![self.row_id(offset), written_ms, key, trace.as_deref(), version, erased, value])
+            .on(db)?;
         Ok(())
     }
 

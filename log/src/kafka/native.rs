@@ -18,6 +18,7 @@ use crate::{Headers, Message, Partition};
 
 pub const TRACE_HEADER: &str = "traceparent";
 pub const VERSION_HEADER: &str = "spoke.version";
+pub const ERASED_HEADER: &str = "spoke.erased";
 
 /// A pointer from librdkafka, and the function that frees it.
 struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
@@ -190,6 +191,7 @@ unsafe fn headers(message: &c::rd_kafka_message_t) -> Headers {
             match CStr::from_ptr(name).to_str() {
                 Ok(TRACE_HEADER) => headers.trace = text.map(Into::into),
                 Ok(VERSION_HEADER) => headers.version = text.and_then(|text| text.parse().ok()),
+                Ok(ERASED_HEADER) => headers.erased = true,
                 _ => {}
             }
         }

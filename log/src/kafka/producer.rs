@@ -13,7 +13,7 @@ use spoke_proto::{Error, Result};
 
 use super::clients::{Properties, Troubles};
 use super::cluster::Cluster;
-use super::native::{TRACE_HEADER, VERSION_HEADER};
+use super::native::{ERASED_HEADER, TRACE_HEADER, VERSION_HEADER};
 use super::{WIRE_BYTES, errors};
 use crate::{Headers, Record};
 
@@ -154,9 +154,13 @@ impl Sender {
     }
 }
 
-fn wire_headers(Headers { trace, version }: &Headers) -> Option<OwnedHeaders> {
+fn wire_headers(Headers { trace, version, erased }: &Headers) -> Option<OwnedHeaders> {
     let version = version.map(|version| version.to_string());
-    let all = [(TRACE_HEADER, trace.as_deref()), (VERSION_HEADER, version.as_deref())];
+    let all = [
+        (TRACE_HEADER, trace.as_deref()),
+        (VERSION_HEADER, version.as_deref()),
+        (ERASED_HEADER, erased.then_some("true")),
+    ];
     all.into_iter().filter(|(_, value)| value.is_some()).fold(None, |headers, (key, value)| {
         Some(headers.unwrap_or_else(OwnedHeaders::new).insert(Header { key, value }))
     })

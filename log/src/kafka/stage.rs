@@ -101,7 +101,9 @@ impl Committer for Transactions {
         });
         self.broken = outcome.clone().err().filter(|error| !error.is(ErrorKind::Refused));
         // The commit is durable, so its caller must not hear of a failure here.
-        if outcome.is_ok() && let Err(error) = self.show_lag(commit.positions) {
+        if outcome.is_ok()
+            && let Err(error) = self.show_lag(commit.positions)
+        {
             tracing::warn!("could not report the stage's lag: {error}");
         }
         outcome

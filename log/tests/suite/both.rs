@@ -112,7 +112,7 @@ on_both_logs!(
 fn a_commit_lands_whole_and_outlives_its_stage(fixture: &Fixture) {
     let topic = fixture.things();
     let mut stage = fixture.log.open_stage("worker").unwrap();
-    let headers = Headers { trace: Some("00-trace".into()), version: Some(7) };
+    let headers = Headers { trace: Some("00-trace".into()), version: Some(7), erased: true };
     let mut commit = puts(&[("b", "2"), ("a", "1"), ("c", ""), ("d", "4")]);
     commit.records =
         vec![record(&topic, "k", ""), Record { headers: headers.clone(), ..Record::new(&*topic, "k", None) }];

@@ -161,7 +161,7 @@ impl Store {
             source_ms: now,
             ts_ms: now,
         };
-        self.publish(name, key, &event)
+        self.publish(name, key, &event, false)
     }
 
     /// Writes a row, and the indexes over it, to the state alone.
@@ -208,6 +208,7 @@ impl Store {
         if let Some(row) = &mut after {
             row.set(VERSION, Value::Integer(version));
         }
+        let had_left = reason == Some(Reason::Erased) && self.row(name, &key)?.is_none();
         self.hold(name, &key, before.as_ref(), after.as_ref())?;
 
         let stream = declared(&mut self.streams, name)?;
@@ -217,7 +218,7 @@ impl Store {
         let source_ms = own_time.unwrap_or(self.message_ms);
         let event =
             Event { op, before, after, changed: changed.unwrap_or_default(), reason, version, source_ms, ts_ms };
-        self.publish(name, &key, &event)?;
+        self.publish(name, &key, &event, had_left)?;
         if watched {
             let reason = reason.map(|reason| reason.name().to_owned());
             let cause = Cause {
@@ -242,16 +243,18 @@ impl Store {
         Ok(self.changes.last_mut().filter(|_| watched))
     }
 
-    fn publish(&mut self, name: &str, key: &str, event: &Event) -> Result<()> {
+    /// A row that `had_left` gets only a tombstone, since consumers that keep totals would take it off twice.
+    fn publish(&mut self, name: &str, key: &str, event: &Event, had_left: bool) -> Result<()> {
         let stream = declared(&mut self.streams, name)?;
         register(&self.ctx, stream)?;
-        let value = stream.codec.encode(self.ctx.format, event);
-        stream.events[event.op as usize] += 1;
         let mut send = |value, version| {
-            let headers = Headers { trace: self.trace.clone(), version };
+            let headers = Headers { trace: self.trace.clone(), version, erased: had_left };
             self.pending.send(Record { topic: stream.topic.clone(), key: key.into(), value, headers });
         };
-        send(Some(value), None);
+        if !had_left {
+            send(Some(stream.codec.encode(self.ctx.format, event)), None);
+            stream.events[event.op as usize] += 1;
+        }
         if event.op == Op::Delete {
             send(None, Some(event.version));
         }

@@ -99,7 +99,7 @@ fn a_commit_is_applied_whole_although_another_ends_inside_it() {
     model.push(&put(&crm::quotas(), "owner=1"));
     let [first, rest] = <[_; 2]>::try_from(reader.take_messages()).unwrap();
     let trace = Some("00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01".into());
-    let rest = Record { headers: Headers { trace: trace.clone(), version: None }, ..raw(&rig, rest) };
+    let rest = Record { headers: Headers { trace: trace.clone(), ..Headers::default() }, ..raw(&rig, rest) };
     rig.ctx.log.append(&[raw(&rig, first), raw(&rig, model.take_messages().remove(0))]).unwrap();
 
     let processor = rig.start(false);

@@ -10,8 +10,7 @@ use spoke_log::{Catalog, Change, Commit, Message, Stage, StageContext, read};
 use spoke_processor::QuerySettings;
 use spoke_proto::command::{Action, Command};
 use spoke_proto::raw::{Entry, RawCommit};
-use spoke_proto::schema::VERSION;
-use spoke_proto::{Event, Op, Reason, Result, Row, Schema, Topics, stored};
+use spoke_proto::{Event, Op, Result, Row, Schema, Topics, stored};
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
@@ -147,6 +146,12 @@ impl Rig {
             let key = String::from_utf8(message.key.clone()).unwrap();
             let event = match catalog.decode(&message).unwrap() {
                 Change::Event(event) => event,
+                Change::Tombstone { version } if message.headers.erased => {
+                    assert!(last[&key].after.is_none(), "{stream} {key} had not left");
+                    let erasure = Event::erasure(catalog.require(stream).unwrap().schema(), &key, version.unwrap(), 0);
+                    events.push((key, erasure));
+                    continue;
+                }
                 Change::Tombstone { version } => {
                     assert_eq!(unburied.remove(&key), Some(version.unwrap()));
                     continue;
@@ -154,16 +159,7 @@ impl Rig {
             };
             let previous = last.insert(key.clone(), event.clone());
             assert!(previous.as_ref().is_none_or(|previous| previous.version < event.version), "{stream} {key}");
-            match previous.and_then(|previous| previous.after) {
-                // The erasure of a row that has left carries only its key.
-                None if event.reason == Some(Reason::Erased) => {
-                    let schema = catalog.require(stream).unwrap().schema();
-                    let mut before = event.before.clone().unwrap();
-                    before.take(VERSION);
-                    assert_eq!(Some(before), schema.key_row(&key));
-                }
-                last => assert_eq!(event.before, last, "{stream} {key}"),
-            }
+            assert_eq!(event.before, previous.and_then(|previous| previous.after), "{stream} {key}");
             if let Some((before, after)) = event.before.as_ref().zip(event.after.as_ref()) {
                 assert!(event.op == Op::Update && !event.changed.is_empty());
                 assert_eq!(event.changed, after.changed_from(before));

@@ -135,7 +135,7 @@ impl Rig {
     pub fn remove_from(&mut self, stream: &str, keys: impl IntoIterator<Item = impl AsRef<str>>) {
         for key in keys {
             self.version += 1;
-            let headers = Headers { version: Some(self.version), trace: None };
+            let headers = Headers { version: Some(self.version), ..Headers::default() };
             self.unsent.push(Record { headers, ..Record::new(self.ctx.topics.prefixed(stream), key.as_ref(), None) });
         }
     }

@@ -152,7 +152,7 @@ impl Pipeline {
         self.unsent.push(Record::new(&*topic, key, Some(codec.encode(self.ctx.format, &event))));
         if op == Op::Delete {
             self.unsent.push(Record {
-                headers: Headers { version: Some(version), trace: None },
+                headers: Headers { version: Some(version), ..Headers::default() },
                 ..Record::new(topic, key, None)
             });
         }
