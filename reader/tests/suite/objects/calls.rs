@@ -168,6 +168,8 @@ impl Day {
     }
 
     async fn assert_converges(&mut self) {
+        // What the index showed late is found by an audit, and a busy object has one only at every second poll.
+        self.rig.after(2 * HOUR).await;
         self.rig.after(2 * HOUR).await;
         self.objects.iter().for_each(|object| self.rig.assert_equal(object));
         assert_eq!(self.rig.replica.needless, []);
