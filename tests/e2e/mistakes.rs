@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use spoke_simulator::{Churn, Config, Simulator};
+use spoke_simulator::{ChangeKind, Churn, Config, Simulator};
 use spoke_test_services::output;
 use spoke_tests::topics::delete_topic;
 use spoke_tests::truth::{links_equal_account, table_equals_account};
@@ -163,7 +163,9 @@ fn settings_can_be_rolled_out_and_back_one_stage_at_a_time() {
     )
     .replace("group by city", "where city > 'M' group by city");
     let mut services = ["processor", "writer", "reader"].map(|stage| Service::start(pipeline, stage));
-    let mut churn = Churn::new(sim, 12).objects(&["contacts"]).late_by(Duration::ZERO);
+    // Only changes that a poll sees, so that no sweep or resync is needed to make up for the rollback.
+    let kinds = [ChangeKind::Create, ChangeKind::Edit, ChangeKind::Clear, ChangeKind::Archive];
+    let mut churn = Churn::new(sim, 12).objects(&["contacts"]).kinds(&kinds).late_by(Duration::ZERO);
     let mut roll = |settings: &str| {
         pipeline.configure(settings);
         for service in &mut services {
@@ -177,8 +179,6 @@ fn settings_can_be_rolled_out_and_back_one_stage_at_a_time() {
     pipeline.wait_for_rows("select count(jobtitle) from contacts", &[0]);
     pipeline.wait_for_rows("select count(*) from cities where city <= 'M'", &[0]);
     roll(&usual());
-    pipeline.run(&["resync", "contacts_to_companies"]).exits(0);
-    pipeline.run(&["resync", "contacts"]).exits(0);
     wait_for("the old settings' tables", || scene.is_right());
     assert_eq!(pipeline.select("select count(*) from deals").unwrap(), ["10"]);
 }
